@@ -1,0 +1,119 @@
+"""Consensus ADMM in primal-dual form, with one dual number and one penalty for each term."""
+
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from .._errors import InputError
+from ._pieces import Variables
+from ._problem import PerTerm, Problem
+from ._solution import Iterate
+
+HARD_PENALTY = 0.3
+"""A hard term starts at this share of the mean weight on its variables."""
+BOOST_LIMIT = 1e12
+EPOCH_GROWTH = 10
+"""An epoch lasts at least the steps so far, divided by this."""
+
+
+class ADMM(eqx.Module):
+    """The default solver.
+
+    Attributes:
+        tolerance: The largest relative duality gap, and the largest violation of a hard rule.
+        max_steps: When to give up. By default between 20,000 and 1,000,000, more for smaller problems.
+    """
+
+    tolerance: float = eqx.field(default=1e-4, kw_only=True)
+    max_steps: int | None = eqx.field(default=None, kw_only=True)
+
+    def __check_init__(self) -> None:
+        if not 1e-12 <= self.tolerance < math.inf:
+            raise InputError(f"the tolerance must be at least 1e-12 and finite; found {self.tolerance}")
+        if self.max_steps is not None and not 0 < self.max_steps < 2**30:
+            raise InputError(f"max_steps must be positive and below 2**30; found {self.max_steps}")
+
+
+class Schedule(NamedTuple):
+    """How to iterate between restarts, and how to move the penalties at each."""
+
+    shortest_epoch: int
+    relaxation: float
+    halpern: bool  # whether to pull towards the epoch's first iterate
+    dual_bias: float  # above 1, favours larger penalties
+    pooling: float  # how much of the whole problem's movement counts towards each term's
+    largest_change: float
+
+
+SMOOTH = Schedule(
+    shortest_epoch=12, relaxation=1.7, halpern=False, dual_bias=1.2, pooling=0.2, largest_change=3.0
+)
+# Between linear hinges plain iterates circle the optimum; the reflected Halpern iteration averages that out.
+KINKED = Schedule(
+    shortest_epoch=20, relaxation=2.0, halpern=True, dual_bias=2.2, pooling=1e-3, largest_change=2.0
+)
+
+
+def base_penalty(problem: Problem) -> PerTerm:
+    """Proportional to the weights, so that scaling those of one component changes nothing."""
+    around = problem.row_mean(jnp.maximum(problem.degree, problem.weakest))
+    hard = jnp.where(around > 0, HARD_PENALTY * around, 1)
+    return jnp.where(problem.is_hard, hard, jnp.maximum(problem.rising, problem.falling).astype(hard.dtype))
+
+
+def nearest_dual(problem: Problem, v: PerTerm, step: PerTerm | float) -> PerTerm:
+    """The proximal map of each term's conjugate."""
+    weight = problem.side_weight(v)
+    shrunk = jnp.where(weight > 0, v * weight / (weight + step / 2), 0)
+    return jnp.where(problem.couplings.squared, shrunk, lax.clamp(-weight, v, weight))
+
+
+def run_epoch(
+    problem: Problem, schedule: Schedule, base: PerTerm, start: Iterate, steps: Int[Array, ""]
+) -> Iterate:
+    """Take some steps at fixed penalties, then adapt the penalties to what moved."""
+    penalty = base * start.boost
+    stiffness = problem.force(penalty, absolute=True)
+    dual_step = penalty / problem.row_size.astype(penalty.dtype)
+
+    def step(k: Int[Array, ""], state: tuple[Variables, PerTerm]) -> tuple[Variables, PerTerm]:
+        y, u = state
+        # The barriers stop XLA from redoing this work inside each gather that reads it.
+        next_y = lax.optimization_barrier(problem.minimise_own(problem.force(u), y, stiffness)[0])
+        residual = problem.residual(lax.optimization_barrier(2 * next_y - y))
+        next_u = nearest_dual(problem, u + dual_step * residual, dual_step)
+
+        def advance(old: Array, new: Array, anchor: Array) -> Array:
+            relaxed = old + schedule.relaxation * (new - old)
+            if schedule.halpern:
+                relaxed += (anchor - relaxed) * (1 / (k + 2).astype(old.dtype))
+            return jnp.where(k == steps - 1, new, relaxed)  # only `new` is sure to be in its domain
+
+        return advance(y, next_y, start.primal), advance(u, next_u, start.dual)
+
+    y, u = lax.fori_loop(jnp.int32(0), steps, step, (start.primal, start.dual))
+    change = _penalty_change(problem, schedule, penalty, y - start.primal, u - start.dual)
+    return Iterate(y, u, jnp.clip(start.boost * change, 1 / BOOST_LIMIT, BOOST_LIMIT))
+
+
+def _penalty_change(
+    problem: Problem, schedule: Schedule, penalty: PerTerm, dy: Variables, du: PerTerm
+) -> PerTerm:
+    """Halfway, in logarithms, to the penalty at which a term's dual moves as far as its variables.
+
+    Slack terms then stop slowing their variables, and each region of the graph finds its own scale.
+    """
+    primal = problem.row_mean(dy * dy)
+    dual = jnp.where(penalty > 0, schedule.dual_bias * du / penalty, 0) ** 2
+
+    def pooled(movement: PerTerm) -> Float[Array, " terms"]:
+        return movement + schedule.pooling * jnp.sum(penalty * movement) / jnp.sum(penalty)
+
+    ratio = jnp.sqrt(jnp.sqrt(pooled(dual) / pooled(primal)))
+    return jnp.clip(
+        jnp.where(jnp.isnan(ratio), 1, ratio), 1 / schedule.largest_change, schedule.largest_change
+    )

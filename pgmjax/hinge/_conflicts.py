@@ -1,0 +1,39 @@
+"""Names the ground rules behind an infeasible problem."""
+
+import numpy as np
+from jaxtyping import Int
+
+from .._errors import EXAMPLES_SHOWN, some_of
+from ._mrf import HingeMRF, term_namer
+from ._solution import Solution
+from ._terms import EQUALITY
+
+NEGLIGIBLE = 1e-3
+
+
+def describe_conflict(mrf: HingeMRF, solution: Solution) -> str:
+    terms = conflicting_terms(mrf, solution).tolist()
+    if not terms:
+        return ". The evidence differs on targets that hard rules make equal"
+    names = list(map(term_namer(mrf), terms[:EXAMPLES_SHOWN]))
+    return ". These ground rules are involved:\n  " + some_of(names, len(terms), "\n  ")
+
+
+def conflicting_terms(mrf: HingeMRF, solution: Solution) -> Int[np.ndarray, " terms"]:
+    """The hard terms that weigh most in the proof of infeasibility, which such a solution keeps as its dual."""
+    ray, origin = np.asarray(solution.state.dual), np.asarray(mrf.plan.couplings.origin)
+    heavy = (
+        np.flatnonzero(abs(ray) > NEGLIGIBLE * abs(ray).max()) if int(solution.steps) else np.zeros(0, int)
+    )
+    heavy = heavy[np.argsort(-abs(ray[heavy]), kind="stable")]
+    terms = origin[(ray[heavy] < 0).astype(int), heavy]
+
+    # There may be many separate conflicts; list first the terms that share a variable with the heaviest.
+    term, rule = np.asarray(mrf.terms.term), np.asarray(mrf.terms.rule)
+    variable = np.asarray(mrf.plan.variable)[np.asarray(mrf.terms.atom)]
+    near = np.unique(term[np.isin(variable, variable[np.isin(term, terms[:1])])])
+    is_near = np.isin(terms, near)
+    # Presolve replaced equalities between two atoms by one variable, so the proof cannot mention them.
+    pair = np.flatnonzero((term[1:] == term[:-1]) & (variable[1:] == variable[:-1]))
+    ties = np.intersect1d(term[pair], near[rule[near] == EQUALITY])
+    return np.concatenate([terms[is_near], np.setdiff1d(ties, terms), terms[~is_near]])

@@ -1,0 +1,65 @@
+"""What a solve returns."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import equinox as eqx
+from jaxtyping import Array, Float, Int
+
+
+class Status(IntEnum):
+    """How a solve ended. Only `converged` is an answer."""
+
+    converged = 0
+    out_of_steps = 1
+    infeasible = 2
+    ill_conditioned = 3
+    invalid_input = 4
+
+
+RUNNING = -1
+
+EXPLANATIONS = {
+    Status.out_of_steps: (
+        "the solver ran out of steps before it could certify an answer. Raise max_steps; "
+        "very long chains and weights many orders of magnitude apart need the most"
+    ),
+    Status.infeasible: "the problem is infeasible: its hard rules, with any evidence, cannot all hold",
+    Status.ill_conditioned: (
+        "the problem is too ill-conditioned to certify: on some atom, one weight is lost in the rounding of "
+        "another over 1e11 times larger. Make the largest weights hard rules, or the smallest 0"
+    ),
+    Status.invalid_input: (
+        "invalid input: weights must be finite and not negative, and evidence must lie in [0, 1] or be NaN"
+    ),
+}
+
+
+class Iterate(NamedTuple):
+    """Where the solver stands, in the presolved problem."""
+
+    primal: Float[Array, " variables"]
+    dual: Float[Array, " terms"]
+    boost: Float[Array, " terms"]  # each term's penalty, over the one that its weight suggests
+
+
+class Solution(eqx.Module):
+    """A MAP state with its certificate.
+
+    Attributes:
+        value: The targets' values.
+        energy: The weighted distance to satisfaction there.
+        gap: The duality gap, relative to the energy: no feasible state is better by more than this.
+        violation: The most by which a hard rule is broken.
+        steps: The iterations taken.
+        status: A `Status`, as an integer array.
+        state: What a warm start resumes from.
+    """
+
+    value: Float[Array, " targets"]
+    energy: Float[Array, ""]
+    gap: Float[Array, ""]
+    violation: Float[Array, ""]
+    steps: Int[Array, ""]
+    status: Int[Array, ""]
+    state: Iterate = eqx.field(repr=False)

@@ -1,0 +1,89 @@
+"""Ground rules as a sparse matrix on the host."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array, issparse, vstack
+
+from .._errors import InputError
+
+INEQUALITY, EQUALITY = -1, -2
+"""What a hard term has in place of a rule number."""
+
+
+class Terms(NamedTuple):
+    """Term `j` is at distance `max(0, matrix[j] @ state + offset[j])` from satisfaction."""
+
+    matrix: csr_array  # with sorted, distinct columns in each row
+    offset: Float[np.ndarray, " terms"]
+    rule: Int[np.ndarray, " terms"]
+    squared: Bool[np.ndarray, " rules"]
+
+    @property
+    def atom_count(self) -> int:
+        return self.matrix.shape[1]  # pyright: ignore[reportOptionalSubscript]
+
+
+def check_weights(weights: ArrayLike, count: int) -> Float[np.ndarray, " rules"]:
+    values = np.asarray(weights, float)
+    if values.shape != (count,):
+        raise InputError(
+            f"expected {count} weight(s), one for each weighted rule; found shape {values.shape}"
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
+        raise InputError(f"a weight must be finite and not negative; weight {bad[0]} is {values[bad[0]]}")
+    return values
+
+
+def terms_from_arrays(
+    matrix: Any,
+    offsets: ArrayLike,
+    rule_count: int,
+    squared: ArrayLike,
+    rules: ArrayLike | None,
+    inequalities: tuple[Any, ArrayLike] | None,
+    equalities: tuple[Any, ArrayLike] | None,
+) -> Terms:
+    """Checks and stacks the arguments of `HingeMRF.from_arrays`."""
+    soft, offset = _affine("matrix", matrix, offsets)
+    rule = np.arange(len(offset)) if rules is None else np.asarray(rules)
+    if rules is None and rule_count != len(offset):
+        raise InputError(
+            f"expected {len(offset)} weight(s), one for each term, or `rules`; found {rule_count}"
+        )
+    if rule.shape != offset.shape or not np.isin(rule, np.arange(rule_count)).all():
+        raise InputError(f"`rules` needs a number from 0 to {rule_count - 1} for each of {len(offset)} terms")
+    if np.shape(squared) not in ((), (rule_count,)) or not np.isin(squared, (0, 1)).all():
+        raise InputError(f"`squared` needs True or False, once or for each of {rule_count} rules")
+
+    parts = [(soft, offset, rule)]
+    for name, constraints, kind in (
+        ("inequalities", inequalities, INEQUALITY),
+        ("equalities", equalities, EQUALITY),
+    ):
+        if constraints is not None:
+            rows, bounds = _affine(name, *constraints)
+            if rows.shape[1:] != soft.shape[1:]:
+                raise InputError(
+                    f"`{name}` has shape {rows.shape} and `matrix` {soft.shape}; both need a column for each target"
+                )
+            parts.append((rows, -bounds, np.full(len(bounds), kind)))
+    matrices, offset_parts, rule_parts = zip(*parts, strict=True)
+    stacked = vstack(matrices, "csr")
+    stacked.sum_duplicates()
+    flags = np.broadcast_to(squared, rule_count).astype(bool)
+    return Terms(stacked, np.concatenate(offset_parts), np.concatenate(rule_parts).astype(np.int32), flags)
+
+
+def _affine(name: str, matrix: Any, constants: ArrayLike) -> tuple[csr_array, Float[np.ndarray, " rows"]]:
+    if len(shape := np.shape(matrix)) != 2:
+        raise InputError(f"`{name}` needs two axes, terms and targets; found shape {shape}")
+    rows = csr_array(matrix if issparse(matrix) else np.asarray(matrix), dtype=float, copy=True)
+    if np.shape(constants) not in ((), shape[:1]):
+        raise InputError(f"`{name}` has {shape[0]} rows, but its constants have shape {np.shape(constants)}")
+    constants = np.broadcast_to(constants, shape[:1]).astype(float)
+    if not (np.isfinite(rows.data).all() and np.isfinite(constants).all()):
+        raise InputError(f"`{name}` and its constants must be finite")
+    return rows, constants

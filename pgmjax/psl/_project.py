@@ -1,0 +1,117 @@
+"""A PSL project: rules, data and options from the files that PSL reads."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from .._errors import InputError
+from .._files import FilePath
+from ._config import PARTITIONS, PHASES, Config, Declaration, read_data_file, read_runtime_config
+from ._grounder import ground
+from ._grounding import Grounding
+from ._options import Options
+from ._program import Program
+from ._schema import INTEGER, TEXT, Predicate
+
+
+class Project:
+    """A program with its data, as a PSL config describes it.
+
+    Attributes:
+        program: The rules that inference uses.
+    """
+
+    def __init__(self, config: Config, options: Mapping[str, object] | None = None):
+        self._config = config
+        self._options = Options(config.sections["all"].options) | (options or {})
+        self.program = self._program("infer")
+
+    @classmethod
+    def load(cls, path: FilePath, *, options: Mapping[str, object] | None = None) -> Self:
+        """Read PSL 2.4's runtime config, in JSON or YAML. `options` override the file's, like PSL's `-D`."""
+        if Path(path).suffix.lower() not in (".json", ".yaml", ".yml"):
+            raise InputError(
+                f"{path}: a config must end in .json or .yaml; a .data file goes with a .psl model"
+            )
+        return cls(read_runtime_config(Path(path)), options)
+
+    @classmethod
+    def load_legacy(
+        cls, model: FilePath, data: FilePath, *, options: Mapping[str, object] | None = None
+    ) -> Self:
+        """Read PSL 2.3's pair of files: `model.psl` and `model.data`."""
+        return cls(read_data_file(Path(data), Program.load(model).rules), options)
+
+    def __repr__(self) -> str:
+        return f"Project({self.program!r}, {len(self._config.predicates)} predicates)"
+
+    def options(self, phase: str = "infer") -> Options:
+        """The options in force during a phase."""
+        return self._options | self._config.sections[phase].options
+
+    def phases(self) -> list[str]:
+        """Which of "learn" and "infer" PSL would run."""
+        switches = {"learn": "runtime.learn", "infer": "runtime.inference"}
+        phases = [
+            phase for phase, name in switches.items() if self._options.flag(name, self._mentions(phase))
+        ]
+        return phases or ([] if self._options.text("runtime.inference") else ["infer"])
+
+    def unused_options(self) -> list[str]:
+        """The options that nothing has consulted so far."""
+        given = {
+            *self._options.values,
+            *(name for section in self._config.sections.values() for name in section.options),
+        }
+        return sorted(given - self._options.consulted)
+
+    def ground(self, phase: str = "infer", *, evaluators: Sequence[str] = ()) -> Grounding:
+        """Ground the "infer", "learn" or "validation" split. `evaluators` score every predicate with truth."""
+        if phase not in PHASES:
+            raise InputError(f"unknown phase {phase!r}; expected one of {', '.join(PHASES)}")
+        options = self.options(phase)
+        program = self.program if phase == "infer" else self._program(phase)
+        predicates = [
+            _predicate(declared, phase, options, evaluators) for declared in self._config.predicates
+        ]
+        return ground(options.rules_to_solve(program.rules), predicates, not options.flag("pam.throw", True))
+
+    def _program(self, phase: str) -> Program:
+        sections = self._config.sections
+        cleared = phase == "infer" and self.options().flag("runtime.inference.clearrules")
+        return Program(
+            [
+                *([] if cleared else sections["all"].rules),
+                *sections["learn" if phase == "validation" else phase].rules,
+            ]
+        )
+
+    def _mentions(self, phase: str) -> bool:
+        section = self._config.sections[phase]
+        has_data = (
+            declared.tables.get((part, phase)) for declared in self._config.predicates for part in PARTITIONS
+        )
+        return bool(section.rules or section.options or any(has_data))
+
+
+def _predicate(
+    declared: Declaration, phase: str, options: Options, more_evaluators: Sequence[str]
+) -> Predicate:
+    observations, targets, truth = (
+        [table for split in ("all", phase) for table in declared.tables.get((partition, split), [])]
+        for partition in PARTITIONS
+    )
+    default_type = INTEGER if options.flag("runtime.db.intids") else TEXT
+    evaluators = [(options | own).evaluator(name) for name, own in declared.evaluations]
+    evaluators += [options.evaluator(name) for name in more_evaluators if truth]
+    for evaluator in evaluators:
+        evaluator.entity_positions(declared.arity)  # fail before the solve, not after it
+    return Predicate(
+        declared.name,
+        declared.types or (default_type,) * declared.arity,
+        declared.force_open or bool(targets),
+        observations,
+        targets,
+        truth,
+        list(dict.fromkeys(evaluators)),
+    )
