@@ -12,6 +12,7 @@ from .._errors import InputError
 from ._pieces import Variables
 from ._problem import PerTerm, Problem
 from ._solution import Iterate
+from ._xla import in_loop, stored, totals
 
 HARD_PENALTY = 0.3
 """A hard term starts at this share of the mean weight on its variables."""
@@ -60,9 +61,11 @@ KINKED = Schedule(
 
 def base_penalty(problem: Problem) -> PerTerm:
     """Proportional to the weights, so that scaling those of one component changes nothing."""
-    around = problem.row_mean(jnp.maximum(problem.degree, problem.weakest))
-    hard = jnp.where(around > 0, HARD_PENALTY * around, 1)
-    return jnp.where(problem.is_hard, hard, jnp.maximum(problem.rising, problem.falling).astype(hard.dtype))
+    soft = jnp.maximum(*problem.sides).astype(problem.degree.dtype)
+    if problem.couplings.origin is None:
+        return soft
+    around = problem.row_mean(stored(jnp.maximum(problem.degree, problem.weakest)))
+    return jnp.where(jnp.isinf(soft), jnp.where(around > 0, HARD_PENALTY * around, 1), soft)
 
 
 def nearest_dual(problem: Problem, v: PerTerm, step: PerTerm | float) -> PerTerm:
@@ -76,15 +79,18 @@ def run_epoch(
     problem: Problem, schedule: Schedule, base: PerTerm, start: Iterate, steps: Int[Array, ""]
 ) -> Iterate:
     """Take some steps at fixed penalties, then adapt the penalties to what moved."""
-    penalty = base * start.boost
+    penalty = stored(base * start.boost)
     stiffness = problem.force(penalty, absolute=True)
-    dual_step = penalty / problem.row_size.astype(penalty.dtype)
+    dual_step = (penalty / problem.couplings.row_size.astype(penalty.dtype)).astype(
+        problem.couplings.row_size.dtype
+    )
+    constants = problem, dual_step
 
     def step(k: Int[Array, ""], state: tuple[Variables, PerTerm]) -> tuple[Variables, PerTerm]:
-        y, u = state
-        # The barriers stop XLA from redoing this work inside each gather that reads it.
-        next_y = lax.optimization_barrier(problem.minimise_own(problem.force(u), y, stiffness)[0])
-        residual = problem.residual(lax.optimization_barrier(2 * next_y - y))
+        (problem, dual_step), (y, u) = in_loop(constants, state)
+        dual_step = dual_step.astype(u.dtype)
+        next_y = stored(problem.minimise_own(problem.force(u), y, stiffness)[0])
+        residual = problem.residual(stored(2 * next_y - y))
         next_u = nearest_dual(problem, u + dual_step * residual, dual_step)
 
         def advance(old: Array, new: Array, anchor: Array) -> Array:
@@ -96,7 +102,9 @@ def run_epoch(
         return advance(y, next_y, start.primal), advance(u, next_u, start.dual)
 
     y, u = lax.fori_loop(jnp.int32(0), steps, step, (start.primal, start.dual))
-    change = _penalty_change(problem, schedule, penalty, y - start.primal, u - start.dual)
+    # Along a chain primal and dual move alike at any penalty, so a lasting bias would raise it without end.
+    bias = 1 + (schedule.dual_bias - 1) * jnp.minimum(schedule.shortest_epoch / steps.astype(u.dtype), 1)
+    change = _penalty_change(problem, schedule, penalty, y - start.primal, bias * (u - start.dual))
     return Iterate(y, u, jnp.clip(start.boost * change, 1 / BOOST_LIMIT, BOOST_LIMIT))
 
 
@@ -107,13 +115,12 @@ def _penalty_change(
 
     Slack terms then stop slowing their variables, and each region of the graph finds its own scale.
     """
-    primal = problem.row_mean(dy * dy)
-    dual = jnp.where(penalty > 0, schedule.dual_bias * du / penalty, 0) ** 2
+    primal = problem.row_mean(stored(dy * dy))
+    dual = jnp.where(penalty > 0, du / penalty, 0) ** 2
 
-    def pooled(movement: PerTerm) -> Float[Array, " terms"]:
-        return movement + schedule.pooling * jnp.sum(penalty * movement) / jnp.sum(penalty)
-
-    ratio = jnp.sqrt(jnp.sqrt(pooled(dual) / pooled(primal)))
+    all_primal, all_dual, all_penalty = totals([penalty * primal, penalty * dual, penalty])
+    share = schedule.pooling / all_penalty
+    ratio = jnp.sqrt(jnp.sqrt((dual + share * all_dual) / (primal + share * all_primal)))
     return jnp.clip(
         jnp.where(jnp.isnan(ratio), 1, ratio), 1 / schedule.largest_change, schedule.largest_change
     )

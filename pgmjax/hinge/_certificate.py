@@ -1,5 +1,6 @@
 """Proof that an iterate is optimal, or that no state is feasible. docs/solver.md has the reasoning."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from ._pieces import Variables
 from ._problem import PerTerm, Problem
-from ._sparse import take
+from ._xla import stored, take, totals
 
 Scalar = Float[Array, ""]
 
@@ -30,56 +31,71 @@ class Certificate(NamedTuple):
 
 
 def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Certificate:
-    """Measure `y` against the dual point `u`, whose squared terms are replaced by their gradient at `y`."""
-    squared, pieces = problem.couplings.squared, problem.pieces
-    residual = problem.residual(y)
+    """Measure `y` against the dual point `u`, whose squared terms are replaced by their gradient at `y`.
+
+    Every part of the gap is non-negative, so it is never the small difference of two large sums.
+    """
+    force, (term_cost, term_gap, violation, displacement) = _measure_terms(problem, y, u)
+    own_cost, own_gap, pull, curvature = _measure_variables(problem, y, force, tolerance)
+
+    # A small gap over a million terms says little about one atom, so each must be settled too.
+    rounding = ROUNDING_ULPS * jnp.finfo(y.dtype).eps * problem.degree
+    pull = jnp.maximum(pull - rounding, 0) / problem.weakest
+    on_kinks = (curvature == 0) & problem.kinked
+    adrift = ((curvature == 0) & ~problem.kinked & (pull > 0)).astype(y.dtype)
+    floor = problem.degree * jnp.where(problem.kinked, LINEAR_FLOOR, SQUARED_FLOOR)
+    noise = jnp.where(jnp.isnan(problem.held), rounding / jnp.maximum(problem.weakest, curvature), 0)
+    own_cost, own_gap, floor, rounding, smooth_pull, adrift, kink_pull, noise = totals(
+        [own_cost, own_gap, floor, rounding, jnp.where(on_kinks, 0, pull), adrift],
+        [jnp.where(on_kinks, pull, 0), noise],
+    )
+
+    energy = jnp.maximum(term_cost + own_cost + problem.constant, 0)
+    gap = jnp.minimum(term_gap + own_gap, energy)  # no energy is below 0
+    gap = jnp.where(gap <= rounding, 0, gap / jnp.maximum(energy, floor))
+    optimal = (
+        (gap <= tolerance)
+        & (violation <= tolerance)
+        & (displacement <= ATOM_SLACK * tolerance)
+        & (kink_pull <= FORCE_SLACK * tolerance)
+        # A pull on atoms with no curvature of their own may have to pass through all of them to be resisted.
+        & (smooth_pull * jnp.maximum(adrift, 1) <= ATOM_SLACK * tolerance)
+    )
+    return Certificate(energy, gap, violation, optimal, resolved=noise <= RESOLVED)
+
+
+def _measure_terms(problem: Problem, y: Variables, u: PerTerm) -> tuple[Variables, Sequence[Scalar]]:
+    """The terms' force on each variable; their cost and gap; and their worst violation and displacement.
+
+    A term is displaced if its dual says that it is on its kink, and it is not.
+    """
+    squared, residual = problem.couplings.squared, stored(problem.residual(y))
     weight, distance = problem.side_weight(residual), abs(residual)
     broken = jnp.isinf(weight)
     weight = jnp.where(broken, 0, weight)
     cost = weight * distance * jnp.where(squared, distance, 1)
-    # Every part of the gap is non-negative, so it is never the small difference of two large sums.
-    term_gap = jnp.where(squared, 0, abs(cost - u * residual))
-    astray = ~squared & (broken | (u != jnp.sign(residual) * weight))
-    displacement = jnp.where(astray, distance / jnp.minimum(problem.row_size, 1).astype(y.dtype), 0)
+    gap = jnp.where(squared, 0, abs(cost - u * residual))
+    displaced = ~squared & (broken | (u != jnp.sign(residual) * weight))
+    in_atoms = distance / jnp.minimum(problem.couplings.row_size, 1).astype(y.dtype)
+    force = problem.force(stored(jnp.where(squared, 2 * weight * residual, u)))
+    return force, totals([cost, gap], [jnp.where(broken, distance, 0), jnp.where(displaced, in_atoms, 0)])
 
-    force = problem.force(jnp.where(squared, 2 * weight * residual, u))
+
+def _measure_variables(
+    problem: Problem, y: Variables, force: Variables, tolerance: Scalar
+) -> tuple[Variables, Variables, Variables, Variables]:
+    """Each variable's own cost, its gap, the pull towards its best value if that is far, and its curvature."""
+    pieces = problem.pieces
     piece = pieces.containing(y)
     best, best_piece = problem.minimise_own(force, y, 0.0)
-    own_cost, quadratic = pieces.cost(y, piece), take(pieces.quadratic, piece)
+    cost, quadratic = pieces.cost(y, piece), take(pieces.quadratic, piece)
     slope = jnp.where(
         piece == best_piece,
         quadratic * (y + best) + take(pieces.linear, piece),
-        (own_cost - pieces.cost(best, best_piece)) / (y - best),
+        (cost - pieces.cost(best, best_piece)) / (y - best),
     )
-    own_gap = jnp.where(y == best, 0, abs((slope + force) * (y - best)))
-
-    # A small gap over a million terms says little about one atom, so each must be settled too.
-    rounding = ROUNDING_ULPS * jnp.finfo(y.dtype).eps * problem.degree
-    pull = jnp.where(abs(y - best) > ATOM_SLACK * tolerance, abs(slope + force), 0)
-    pull = jnp.maximum(pull - rounding, 0) / problem.weakest
-    flat = (quadratic == 0) & jnp.isnan(problem.held)
-    on_kinks = flat & problem.kinked
-    # A pull on atoms with no curvature of their own may have to pass through all of them to be resisted.
-    path = jnp.maximum(jnp.sum(flat & ~problem.kinked & (pull > 0), dtype=y.dtype), 1)
-    settled = (
-        (jnp.max(displacement) <= tolerance)
-        & (jnp.max(jnp.where(on_kinks, pull, 0)) <= FORCE_SLACK * tolerance)
-        & (path * jnp.sum(jnp.where(on_kinks, 0, pull)) <= ATOM_SLACK * tolerance)
-    )
-
-    energy = jnp.maximum(cost.sum() + own_cost.sum(), 0)
-    floor = jnp.sum(problem.degree * jnp.where(problem.kinked, LINEAR_FLOOR, SQUARED_FLOOR))
-    gap = jnp.minimum(term_gap.sum() + own_gap.sum(), energy)  # no energy is below 0
-    gap = jnp.where(gap > rounding.sum(), gap / jnp.maximum(energy, floor), 0)
-    return Certificate(
-        energy=energy,
-        gap=gap,
-        violation=jnp.max(jnp.where(broken, distance, 0)),
-        optimal=settled & (gap <= tolerance),
-        resolved=jnp.all(
-            (rounding <= RESOLVED * jnp.maximum(problem.weakest, quadratic)) | ~jnp.isnan(problem.held)
-        ),
-    )
+    pull, distance = jnp.where(y == best, 0, abs(slope + force)), abs(y - best)
+    return cost, pull * distance, jnp.where(distance > ATOM_SLACK * tolerance, pull, 0), 2 * quadratic
 
 
 def hard_part(problem: Problem, direction: PerTerm) -> PerTerm:
@@ -88,8 +104,8 @@ def hard_part(problem: Problem, direction: PerTerm) -> PerTerm:
 
 def refutes(problem: Problem, ray: PerTerm) -> Bool[Array, ""]:
     """Whether this combination of hard terms is broken everywhere in the box, which is Farkas's lemma."""
-    offset, force = problem.couplings.offset, problem.force(ray)
+    offset, force = problem.couplings.offset, problem.force(stored(ray))
     least = jnp.where(jnp.isnan(problem.held), jnp.minimum(force, 0), force * problem.held)
     # Rules that disagree only through the rounding of their own constants are not refuted.
-    margin = 2 * jnp.finfo(offset.dtype).eps * (abs(offset) + jnp.minimum(problem.row_size, 4))
+    margin = 2 * jnp.finfo(offset.dtype).eps * (abs(offset) + jnp.minimum(problem.couplings.row_size, 4))
     return jnp.sum(ray * offset.astype(ray.dtype) - abs(ray) * margin.astype(ray.dtype)) + least.sum() > 0

@@ -21,16 +21,16 @@ def describe_conflict(mrf: HingeMRF, solution: Solution) -> str:
 
 def conflicting_terms(mrf: HingeMRF, solution: Solution) -> Int[np.ndarray, " terms"]:
     """The hard terms that weigh most in the proof of infeasibility, which such a solution keeps as its dual."""
+    if int(solution.steps) == 0:
+        return np.zeros(0, int)
     ray, origin = np.asarray(solution.state.dual), np.asarray(mrf.plan.couplings.origin)
-    heavy = (
-        np.flatnonzero(abs(ray) > NEGLIGIBLE * abs(ray).max()) if int(solution.steps) else np.zeros(0, int)
-    )
+    heavy = np.flatnonzero(abs(ray) > NEGLIGIBLE * abs(ray).max())
     heavy = heavy[np.argsort(-abs(ray[heavy]), kind="stable")]
     terms = origin[(ray[heavy] < 0).astype(int), heavy]
 
     # There may be many separate conflicts; list first the terms that share a variable with the heaviest.
     term, rule = np.asarray(mrf.terms.term), np.asarray(mrf.terms.rule)
-    variable = np.asarray(mrf.plan.variable)[np.asarray(mrf.terms.atom)]
+    variable = np.asarray(mrf.variable)[np.asarray(mrf.terms.atom)]
     near = np.unique(term[np.isin(variable, variable[np.isin(term, terms[:1])])])
     is_near = np.isin(terms, near)
     # Presolve replaced equalities between two atoms by one variable, so the proof cannot mention them.

@@ -1,20 +1,18 @@
 """The compiled solve: epochs of steps, each followed by a certificate."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Int
 
 from ._admm import EPOCH_GROWTH, Schedule, base_penalty, nearest_dual, run_epoch
-from ._certificate import Scalar, certify, hard_part, refutes
-from ._pieces import Variables
-from ._presolve import Plan
-from ._problem import weigh
-from ._solution import RUNNING, Iterate, Solution, Status
-from ._sparse import take
+from ._certificate import Certificate, Scalar, certify, hard_part, refutes
+from ._plan import Plan
+from ._problem import Conditions, Problem, weigh
+from ._solution import RUNNING, Iterate, Status
+from ._xla import in_loop
 
 FIRST_REFUTATION = 60
 """Before this many steps, a broken hard rule is no reason to suspect the problem."""
@@ -38,63 +36,46 @@ class Limits(NamedTuple):
     pause_after: Int[Array, ""]
 
 
-@partial(jax.jit, static_argnames="schedule")
-def advance(
-    plan: Plan,
-    squared: Bool[Array, " rules"],
-    weights: Float[Array, " rules"],
-    evidence: Float[Array, " atoms"] | None,
-    run: Run,
-    limits: Limits,
-    schedule: Schedule,
-) -> tuple[Run, Solution]:
-    """Continue until the run has a status or is due to pause. Call it with 64-bit types enabled."""
-    held, status = _apply_evidence(plan, evidence, limits.tolerance)
-    status = jnp.where(jnp.all(jnp.isfinite(weights) & (weights >= 0)), status, Status.invalid_input)
-    problem = weigh(plan, squared, weights, held)
-    base = base_penalty(problem)
+@jax.jit(static_argnames="schedule")
+def advance(plan: Plan, conditions: Conditions, run: Run, limits: Limits, schedule: Schedule) -> Run:
+    """Continue until the run has a status or is due to pause.
+
+    Every shape here is rounded up, so many problems share this, the one slow compilation.
+    """
+    constants = weigh(plan, conditions)
+    base = base_penalty(constants)
 
     def epoch(run: Run) -> Run:
+        problem, run = in_loop(constants, run)
         length = jnp.minimum(run.epoch, limits.max_steps - run.steps)
         iterate, steps = run_epoch(problem, schedule, base, run.iterate, length), run.steps + length
         certificate = certify(problem, iterate.primal, iterate.dual, limits.tolerance)
+        status, iterate = _judge(problem, certificate, run.iterate, iterate, steps, limits)
+        next_epoch = jnp.maximum(steps // EPOCH_GROWTH, schedule.shortest_epoch)
+        return Run(
+            iterate, steps, next_epoch, status, certificate.energy, certificate.gap, certificate.violation
+        )
+
+    # A warm start may come from other weights.
+    run = run._replace(iterate=run.iterate._replace(dual=nearest_dual(constants, run.iterate.dual, 0.0)))
+    return lax.while_loop(lambda run: (run.status == RUNNING) & (run.steps < limits.pause_after), epoch, run)
+
+
+def _judge(
+    problem: Problem, certificate: Certificate, before: Iterate, after: Iterate, steps: Array, limits: Limits
+) -> tuple[Int[Array, ""], Iterate]:
+    """The status. If it is infeasible, the iterate's dual becomes the proof."""
+    status = jnp.where(steps < limits.max_steps, RUNNING, Status.out_of_steps)
+    if problem.couplings.origin is not None:
 
         def refute() -> tuple[Array, Array]:
-            ray = hard_part(problem, iterate.dual - run.iterate.dual)
+            ray = hard_part(problem, after.dual - before.dual)
             refuted = refutes(problem, ray)
-            return refuted, jnp.where(refuted, ray, iterate.dual)
+            return refuted, jnp.where(refuted, ray, after.dual)
 
-        suspect = (certificate.violation > limits.tolerance) & (
-            steps >= jnp.minimum(FIRST_REFUTATION, limits.max_steps)
-        )
-        refuted, dual = lax.cond(suspect, refute, lambda: (jnp.bool_(False), iterate.dual))
-        status = jnp.where(steps < limits.max_steps, RUNNING, Status.out_of_steps)
-        status = jnp.where(refuted, Status.infeasible, status)
-        verdict = jnp.where(certificate.resolved, Status.converged, Status.ill_conditioned)
-        status = jnp.where(certificate.optimal, verdict, status).astype(jnp.int32)
-        next_epoch = jnp.maximum(steps // EPOCH_GROWTH, schedule.shortest_epoch)
-        return Run(iterate._replace(dual=dual), steps, next_epoch, status, *certificate[:3])
-
-    # A warm start may come from other weights or evidence.
-    primal, dual, boost = run.iterate
-    start = Iterate(jnp.where(jnp.isnan(held), primal, held), nearest_dual(problem, dual, 0.0), boost)
-    run = run._replace(iterate=start, status=status.astype(jnp.int32))
-    run = lax.while_loop(lambda run: (run.status == RUNNING) & (run.steps < limits.pause_after), epoch, run)
-    value = take(run.iterate.primal, plan.variable)
-    solution = Solution(value, run.energy, run.gap, run.violation, run.steps, run.status, run.iterate)
-    return run, jax.tree.map(lambda x: x.astype(weights.dtype) if x.dtype == held.dtype else x, solution)
-
-
-def _apply_evidence(
-    plan: Plan, evidence: Float[Array, " atoms"] | None, tolerance: Scalar
-) -> tuple[Variables, Array]:
-    """The value at which each variable is held, and a status if the evidence rules out a solve."""
-    free = jnp.full(len(plan.initial), jnp.nan, jnp.float64)
-    if evidence is None:
-        return free, jnp.int32(RUNNING)
-    evidence, variable = evidence.astype(free.dtype), plan.variable[: len(evidence)]
-    highest = jnp.full_like(free, -1).at[variable].max(jnp.where(jnp.isnan(evidence), -1, evidence))
-    # Atoms that hard rules make equal share a variable.
-    status = jnp.where(jnp.any(take(highest, variable) - evidence > tolerance), Status.infeasible, RUNNING)
-    status = jnp.where(jnp.any((evidence < 0) | (evidence > 1)), Status.invalid_input, status)
-    return jnp.where(highest < 0, free, highest), status
+        due = steps >= jnp.minimum(FIRST_REFUTATION, limits.max_steps)
+        suspect = due & (certificate.violation > limits.tolerance)
+        refuted, dual = lax.cond(suspect, refute, lambda: (jnp.bool_(False), after.dual))
+        status, after = jnp.where(refuted, Status.infeasible, status), after._replace(dual=dual)
+    verdict = jnp.where(certificate.resolved, Status.converged, Status.ill_conditioned)
+    return jnp.where(certificate.optimal, verdict, status).astype(jnp.int32), after

@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._errors import InputError, SolveError
 from .._progress import Progress
@@ -12,13 +12,17 @@ from ._admm import ADMM, KINKED, SMOOTH
 from ._conflicts import describe_conflict
 from ._loop import Limits, Run, advance
 from ._mrf import HingeMRF
+from ._problem import Conditions
 from ._solution import EXPLANATIONS, RUNNING, Iterate, Solution, Status
+from ._xla import take
 
-# Work is counted in steps times the problem's terms and variables; a CPU does about 2e8 in a second.
-WORK_BETWEEN_REPORTS = 2 * 10**8
+# Work is counted in steps times the problem's terms and variables; two CPU cores do about 2e8 in a second.
+WORK_BETWEEN_REPORTS = 4 * 10**8
 DEFAULT_WORK = 10**10
 WARM_BOOST = 30.0
 """Penalties that suited the end of one solve carry over to the next only within this factor."""
+
+State = Float[Array, " targets"]
 
 
 def map_state(
@@ -43,75 +47,94 @@ def map_state(
     """
     if not isinstance(mrf, HingeMRF):
         raise InputError(f"expected a HingeMRF, such as `grounding.mrf`; found {type(mrf).__name__}")
-    solver = solver or ADMM()
     evidence = None if evidence is None else mrf.as_state(evidence, "evidence")
-    if not isinstance(start, Solution | None):
+    if isinstance(start, Solution):
+        shapes = start.value.shape, start.state.primal.shape, start.state.dual.shape
+        if shapes != (mrf.variable.shape, mrf.plan.initial.shape, mrf.plan.couplings.offset.shape):
+            raise InputError("`start` is a solution of another grounding")
+    elif start is not None:
         start = mrf.as_state(start, "start")
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((mrf, start, evidence)))
     # Slow modes hide below float32's rounding, so iterates are 64-bit whatever the model's precision.
     with jax.enable_x64(True):
-        solution = _solve(mrf, solver, start, evidence, traced)
-    if not throw:
-        return solution
-    if isinstance(solution.status, jax.core.Tracer):
-        messages = [EXPLANATIONS.get(status, "") for status in Status]
-        return eqx.branched_error_if(solution, solution.status != Status.converged, solution.status, messages)
-    if (status := Status(int(solution.status))) != Status.converged:
-        raise SolveError(_failure(mrf, solution, status), solution)
-    return solution
+        solution = _solve(mrf, solver or ADMM(), start, evidence)
+    return _checked(mrf, solution) if throw else solution
 
 
-def _solve(
-    mrf: HingeMRF, solver: ADMM, start: Solution | Array | None, evidence: Array | None, traced: bool
-) -> Solution:
+def _solve(mrf: HingeMRF, solver: ADMM, start: Solution | State | None, evidence: State | None) -> Solution:
     schedule = KINKED if mrf.has_linear_rules else SMOOTH
     size = len(mrf.plan.initial) + len(mrf.plan.couplings.offset)
     max_steps = solver.max_steps or min(max(DEFAULT_WORK // size, 20_000), 1_000_000)
+    tolerance = np.float64(solver.tolerance)
+    conditions, iterate, status = _begin(mrf, start, evidence, tolerance)
     first_epoch = 0 if isinstance(start, Solution) else schedule.shortest_epoch
-    counters = map(np.int32, (0, first_epoch, RUNNING))
-    run = Run(_first_iterate(mrf, start), *counters, *np.full(3, np.nan))
+    run = Run(iterate, np.int32(0), np.int32(first_epoch), status, *np.full(3, np.nan))  # pyright: ignore
 
-    def resume(run: Run, pause_after: int) -> tuple[Run, Solution]:
-        limits = Limits(np.float64(solver.tolerance), np.int32(max_steps), np.int32(pause_after))
-        return advance(mrf.plan, mrf.squared, mrf.weights, evidence, run, limits, schedule)
+    def resume(run: Run, pause_after: int) -> Run:
+        limits = Limits(tolerance, np.int32(max_steps), np.int32(pause_after))  # pyright: ignore
+        return advance(mrf.plan, conditions, run, limits, schedule)
 
+    if isinstance(status, jax.core.Tracer):
+        return _finish(mrf.variable, resume(run, max_steps), mrf.weights.dtype)
     # Outside a trace the loop pauses now and then, to report progress and to let Ctrl-C through.
-    stride = max_steps if traced else max(WORK_BETWEEN_REPORTS // size, 1)
+    stride = max(WORK_BETWEEN_REPORTS // size, 1)
     with Progress("solving") as progress:
-        run, solution = resume(run, stride)
-        while not isinstance(run.status, jax.core.Tracer) and int(run.status) == RUNNING:
+        while int((run := resume(run, int(run.steps) + stride)).status) == RUNNING:
             progress.detail = f"at step {int(run.steps):,}: gap {run.gap:.1e}, violation {run.violation:.1e}"
-            run, solution = resume(run, int(run.steps) + stride)
-    return eqx.tree_at(lambda solution: solution.value, solution, solution.value[: mrf.target_count])
-
-
-def _first_iterate(mrf: HingeMRF, start: Solution | Array | None) -> Iterate:
-    plan = mrf.plan
-    if isinstance(start, Solution):
-        shapes = start.value.shape, start.state.primal.shape, start.state.dual.shape
-        if shapes != ((mrf.target_count,), plan.initial.shape, plan.couplings.offset.shape):
-            raise InputError("`start` is a solution of another grounding")
-        return _warm(start.state, start.status)
-    primal = plan.initial.astype(jnp.float64)
-    if start is not None:
-        primal = primal.at[plan.variable[: len(start)]].set(
-            jnp.clip(jnp.nan_to_num(start), 0, 1).astype(primal.dtype)
-        )
-    return Iterate(primal, np.zeros(len(plan.couplings.offset)), np.ones(len(plan.couplings.offset)))
+    return _finish(mrf.variable, run, mrf.weights.dtype)
 
 
 @jax.jit
-def _warm(state: Iterate, status: Array) -> Iterate:
-    primal, dual, boost = (jnp.nan_to_num(part.astype(jnp.float64)) for part in state)
-    return Iterate(
-        primal, jnp.where(status == Status.infeasible, 0, dual), jnp.clip(boost, 1 / WARM_BOOST, WARM_BOOST)
-    )
+def _begin(
+    mrf: HingeMRF, start: Solution | State | None, evidence: State | None, tolerance: Float[ArrayLike, ""]
+) -> tuple[Conditions, Iterate, Int[Array, ""]]:
+    """The inputs in terms of the plan, and a status if they rule out a solve."""
+    plan, status = mrf.plan, jnp.int32(RUNNING)
+    held = jnp.full(len(plan.initial), jnp.nan, jnp.float64)
+    if evidence is not None:
+        evidence = evidence.astype(held.dtype)
+        highest = jnp.full_like(held, -1).at[mrf.variable].max(jnp.where(jnp.isnan(evidence), -1, evidence))
+        held = jnp.where(highest < 0, held, highest)
+        # Atoms that hard rules make equal share a variable.
+        status = jnp.where(
+            jnp.any(take(held, mrf.variable) - evidence > tolerance), Status.infeasible, status
+        )
+        status = jnp.where(jnp.any((evidence < 0) | (evidence > 1)), Status.invalid_input, status)
+    status = jnp.where(jnp.all(jnp.isfinite(mrf.weights) & (mrf.weights >= 0)), status, Status.invalid_input)
+
+    primal, dual = plan.initial.astype(held.dtype), jnp.zeros(len(plan.couplings.offset), held.dtype)
+    boost = jnp.ones_like(dual)
+    if isinstance(start, Solution):
+        primal, dual, boost = (jnp.nan_to_num(part.astype(held.dtype)) for part in start.state)
+        dual = jnp.where(start.status == Status.infeasible, 0, dual)
+        boost = jnp.clip(boost, 1 / WARM_BOOST, WARM_BOOST)
+    elif start is not None:
+        primal = primal.at[mrf.variable].set(jnp.clip(jnp.nan_to_num(start), 0, 1).astype(held.dtype))
+    iterate = Iterate(jnp.where(jnp.isnan(held), primal, held), dual, boost)
+
+    beyond_rules = np.zeros(len(plan.squared) - len(mrf.weights))
+    beyond_rules[0] = np.inf
+    weights = jnp.concatenate([mrf.weights.astype(held.dtype), beyond_rules])
+    return Conditions(weights, held), iterate, status.astype(jnp.int32)
 
 
-def _failure(mrf: HingeMRF, solution: Solution, status: Status) -> str:
+@jax.jit(static_argnames="dtype")
+def _finish(variable: Int[Array, " targets"], run: Run, dtype: np.dtype) -> Solution:
+    figures = take(run.iterate.primal, variable), run.energy, run.gap, run.violation
+    state = Iterate(*(part.astype(dtype) for part in run.iterate))
+    value, energy, gap, violation = (figure.astype(dtype) for figure in figures)
+    return Solution(value, energy, gap, violation, run.steps, run.status, state)
+
+
+def _checked(mrf: HingeMRF, solution: Solution) -> Solution:
+    if isinstance(solution.status, jax.core.Tracer):
+        messages = [EXPLANATIONS.get(status, "") for status in Status]
+        return eqx.branched_error_if(solution, solution.status != Status.converged, solution.status, messages)
+    status = Status(int(solution.status))
+    if status == Status.converged:
+        return solution
+    message = EXPLANATIONS[status]
     if status == Status.infeasible:
-        return EXPLANATIONS[status] + describe_conflict(mrf, solution)
-    if status == Status.out_of_steps:
-        figures = f"after {int(solution.steps):,} steps the gap is {solution.gap:.1e} and the violation {solution.violation:.1e}"
-        return f"{EXPLANATIONS[status]} ({figures})"
-    return EXPLANATIONS[status]
+        message += describe_conflict(mrf, solution)
+    elif status == Status.out_of_steps:
+        message += f" (after {int(solution.steps):,} steps: gap {solution.gap:.1e}, violation {solution.violation:.1e})"
+    raise SolveError(message, solution)

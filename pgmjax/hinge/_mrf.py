@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import InputError
-from ._presolve import Plan, presolve
-from ._sparse import add_at, take
+from ._plan import Plan
+from ._presolve import presolve
+from ._xla import add_at, take
 from ._terms import EQUALITY, Terms, check_weights, terms_from_arrays
 
 
@@ -38,8 +39,8 @@ class HingeMRF(eqx.Module):
     weights: Float[Array, " rules"]
     squared: Bool[Array, " rules"]
     terms: TermArrays
+    variable: Int[Array, " targets"]
     plan: Plan
-    target_count: int = eqx.field(static=True)
     has_linear_rules: bool = eqx.field(static=True)
 
     @staticmethod
@@ -65,7 +66,11 @@ class HingeMRF(eqx.Module):
             equalities: `(E, f)` for the hard constraints `E @ y == f`.
         """
         terms = terms_from_arrays(matrix, offsets, np.size(weights), squared, rules, inequalities, equalities)
-        return build_mrf(terms, presolve(terms, np.zeros(terms.atom_count)), weights)
+        return build_mrf(terms, *presolve(terms, np.zeros(terms.atom_count)), weights)
+
+    @property
+    def target_count(self) -> int:
+        return self.variable.shape[-1]
 
     def __repr__(self) -> str:
         return f"HingeMRF({self.target_count:,} targets, {self.terms.rule.shape[-1]:,} terms, {self.weights.shape[-1]:,} weights)"
@@ -124,7 +129,11 @@ def _energy(
 
 
 def build_mrf(
-    terms: Terms, plan: Plan, weights: ArrayLike, namer: Callable[[int], str] | None = None
+    terms: Terms,
+    variable: Int[np.ndarray, " targets"],
+    plan: Plan,
+    weights: ArrayLike,
+    namer: Callable[[int], str] | None = None,
 ) -> HingeMRF:
     """Move a problem to the device, in JAX's default precision. `namer` spells out a term for error messages."""
     dtype, matrix = jnp.result_type(float), terms.matrix
@@ -132,12 +141,12 @@ def build_mrf(
     arrays = TermArrays(
         term, matrix.indices.astype(np.int32, copy=False), matrix.data, terms.offset, terms.rule
     )  # pyright: ignore[reportArgumentType]
-    leaves = check_weights(weights, len(terms.squared)), terms.squared, arrays, plan
+    leaves = check_weights(weights, len(terms.squared)), terms.squared, arrays, variable, plan
     with jax.ensure_compile_time_eval():  # a grounding keeps its model, even if first asked under a trace
         leaves = jax.tree.map(
             lambda x: jax.device_put(_representable(x, dtype) if x.dtype == float else x), leaves
         )
-    mrf = HingeMRF(*leaves, target_count=terms.atom_count, has_linear_rules=not terms.squared.all())
+    mrf = HingeMRF(*leaves, has_linear_rules=not terms.squared.all())
     if namer:
         _NAMERS[id(mrf.terms.rule)] = namer
         weakref.finalize(mrf.terms.rule, _NAMERS.pop, id(mrf.terms.rule))

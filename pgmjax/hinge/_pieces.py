@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ._presolve import Knots
-from ._sparse import add_at, take
+from ._plan import Knots
+from ._xla import add_at, take
 
 Variables = Float[Array, " variables"]
 Choice = Int[Array, " variables"]
+Polynomial = tuple[Array, ...]
 
 
 class Pieces(NamedTuple):
@@ -57,46 +59,48 @@ class Pieces(NamedTuple):
         return lax.fori_loop(jnp.int32(0), self.search_depth, halve, self.first)
 
 
-def weigh_pieces(knots: Knots, weights: Float[Array, " rules"], squared: Bool[Array, " rules"]) -> Pieces:
-    count = len(knots.start)
-    slope, root, start = (array.astype(weights.dtype) for array in (knots.slope, knots.root, knots.start))
-    is_squared = take(squared, knots.rule)
-    scale = take(weights, knots.rule) * slope * jnp.where(is_squared, slope, 1)
-    monomials = (
-        jnp.where(is_squared, 1, 0),
-        jnp.where(is_squared, -2 * root, 1),
-        jnp.where(is_squared, root * root, -root),
+def weigh_pieces(knots: Knots, weights: Float[Array, " rules"]) -> Pieces:
+    dtype = weights.dtype
+    hinges = add_at(4 * len(knots.start), knots.slot, take(weights, knots.rule) * knots.scale.astype(dtype))
+    start, end = knots.start.astype(dtype), knots.end.astype(dtype)
+    items = hinges.reshape(-1, 2, 2), start, end, jnp.asarray(knots.is_last)
+    # Rising hinges accumulate forwards and falling ones backwards, so a flat piece comes out exactly flat.
+    rising = _running_totals(
+        lambda hinges, start, *_: (start == 0, _expand(hinges[0], start, 1)), items, False
     )
-    changes = add_at(2 * count, knots.slot, jnp.stack([scale * monomial for monomial in monomials], axis=1))
-
-    # Rising terms accumulate forwards and falling terms backwards, so nothing is ever subtracted.
-    is_first = start == 0
-    is_last = jnp.roll(is_first, -1)
-    totals = _running_totals(changes, jnp.concatenate([is_first, is_last[::-1]]))
-    quadratic, linear, constant = (totals[:count, i] + totals[count:, i][::-1] for i in range(3))
-    return Pieces(
-        first=jnp.asarray(knots.first),
-        last=jnp.asarray(knots.last),
-        search_depth=32 - lax.clz(jnp.max(knots.last - knots.first)),
-        start=start,
-        end=jnp.where(is_last, 1, jnp.roll(start, -1)),
-        start_slope=2 * quadratic * start + linear,
-        quadratic=quadratic,
-        linear=linear,
-        constant=constant,
-    )
+    falling = _running_totals(lambda hinges, _, end, last: (last, _expand(hinges[1], end, -1)), items, True)
+    quadratic, linear, constant = map(jnp.add, rising, falling)
+    bounds = map(jnp.asarray, (knots.first, knots.last, knots.search_depth))
+    return Pieces(*bounds, start, end, 2 * quadratic * start + linear, quadratic, linear, constant)
 
 
-def _running_totals(values: Float[Array, "n 3"], restarts: Bool[Array, " n"]) -> Float[Array, "n 3"]:
-    """Cumulative sums within segments. One global sum would let a heavy variable's rounding swamp a light one."""
+def _expand(weights: Float[Array, "2"], root: Float[Array, ""], sign: int) -> Polynomial:
+    """The coefficients of a linear and a squared hinge together, where they are positive."""
+    linear, squared = sign * weights[0], weights[1]
+    return squared, linear - 2 * squared * root, (squared * root - linear) * root
 
-    def extend(total: Array, restart: Array, value: Array) -> Array:
-        return value + jnp.where(restart[..., None], 0, total)
 
-    def sequential(values: Array, restarts: Array) -> Array:
-        return lax.scan(lambda total, item: (extend(total, *item),) * 2, values[0], (restarts, values))[1]
+def _running_totals(
+    read: Callable[..., tuple[Array, Polynomial]], items: tuple[Array, ...], reverse: bool
+) -> Polynomial:
+    """Cumulative sums of the polynomials that `read` gives, restarted wherever it says.
 
-    def parallel(values: Array, restarts: Array) -> Array:
-        return lax.associative_scan(lambda a, b: (a[0] | b[0], extend(a[1], *b)), (restarts, values))[1]
+    One sum over all the pieces would let a heavy variable's rounding swamp a light one.
+    """
 
-    return lax.platform_dependent(values, restarts, cpu=sequential, default=parallel)
+    def extend(total: Polynomial, restart: Array, more: Polynomial) -> Polynomial:
+        return tuple(new + jnp.where(restart, 0, old) for old, new in zip(total, more, strict=True))
+
+    def sequential(*items: Array) -> Polynomial:
+        zero = (jnp.zeros((), items[0].dtype),) * 3
+        return lax.scan(lambda total, item: (extend(total, *read(*item)),) * 2, zero, items, reverse=reverse)[
+            1
+        ]
+
+    def parallel(*items: Array) -> Polynomial:
+        return lax.associative_scan(
+            lambda a, b: (a[0] | b[0], extend(a[1], *b)), jax.vmap(read)(*items), reverse
+        )[1]
+
+    # Chosen while tracing, because tracing the unused one would double the time of a first call.
+    return sequential(*items) if jax.default_backend() == "cpu" else parallel(*items)

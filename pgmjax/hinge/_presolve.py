@@ -5,210 +5,190 @@ Terms on one variable become pieces of that variable's own cost. Terms with the 
 sign, become one two-sided term.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy.sparse import coo_array, csr_array
 
-from ._layout import Block, block_of, chunked, group_by_width, padded, rounded_up
+from ._layout import WIDE, block_of, block_widths, chunked, padded, rounded_up
+from ._plan import Couplings, Incidence, Knots, Plan
 from ._terms import EQUALITY, Terms
 
-
-class Couplings(NamedTuple):
-    """Two-sided terms: each has one weight for a positive residual and one for a negative residual."""
-
-    blocks: tuple[Block, ...]
-    transposed: Block
-    transposed_rows: Int[np.ndarray, " chunks"]
-    offset: Float[np.ndarray, " terms"]
-    squared: Bool[np.ndarray, " terms"]
-    origin: Int[np.ndarray, "2 terms"]  # for each side, a hard ground rule that it stands for, or -1
-    # Each ground rule adds its rule's weight to a side.
-    slot: Int[np.ndarray, " sources"]
-    rule: Int[np.ndarray, " sources"]
+Rows = Int[np.ndarray, " rows"]
 
 
-class Knots(NamedTuple):
-    """Where each variable's own cost changes from one polynomial to the next."""
-
-    first: Int[np.ndarray, " variables"]  # a variable's pieces are consecutive
-    last: Int[np.ndarray, " variables"]
-    start: Float[np.ndarray, " pieces"]  # 0 for a variable's first piece
-    # Ground rule `i` costs `weight * (slope * (y - root)) ** power` where that is positive. If it rises, its
-    # slot is the piece where it begins; if it falls, the piece where it ends, counted back from 2 * pieces.
-    slot: Int[np.ndarray, " sources"]
-    rule: Int[np.ndarray, " sources"]
-    slope: Float[np.ndarray, " sources"]
-    root: Float[np.ndarray, " sources"]
-
-
-class Incidence(NamedTuple):
-    """The weighted rules that touch each variable, with the sum of their coefficients' sizes."""
-
-    variable: Int[np.ndarray, " pairs"]
-    rule: Int[np.ndarray, " pairs"]
-    strength: Float[np.ndarray, " pairs"]
-
-
-class Plan(NamedTuple):
-    """In every `rule` array, the number after the last rule means hard, and the next means padding."""
-
-    variable: Int[np.ndarray, " padded_atoms"]  # that stands for each atom
-    initial: Float[np.ndarray, " variables"]
-    couplings: Couplings
-    knots: Knots
-    incidence: Incidence
-
-
-def presolve(terms: Terms, initial: Float[np.ndarray, " atoms"]) -> Plan:
-    variable, matrix = _substitute_ties(terms)
-    count = rounded_up(int(variable.max(initial=-1)) + 2)  # the last one is spare, for padding to point at
+def presolve(terms: Terms, initial: Float[np.ndarray, " atoms"]) -> tuple[Int[np.ndarray, " atoms"], Plan]:
+    """The variable that stands for each atom, and the problem over those variables."""
+    variable, terms = _substitute_ties(terms)
+    matrix = terms.matrix
     lengths = np.diff(matrix.indptr)
     positive = csr_array((np.maximum(matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape)
     highest = positive @ np.ones(terms.atom_count) + terms.offset
     binds = (highest > 0) | ((terms.rule == EQUALITY) & ((lengths > 0) | (terms.offset != 0)))
     own = (lengths == 1) & (terms.rule >= 0)
-    start = np.zeros(count)
+    start = np.zeros(terms.atom_count)
     start[variable] = initial
-    return Plan(
-        variable=padded(variable, count - 1),
+    return variable, Plan(
+        squared=padded(np.append(terms.squared, [False, False])),
         initial=start,
-        couplings=_couplings(terms, matrix, np.flatnonzero(binds & ~own), count),
-        knots=_knots(terms, matrix, np.flatnonzero(binds & own), count),
-        incidence=_incidence(terms, matrix, np.flatnonzero(binds & (terms.rule >= 0)), count),
+        couplings=_couplings(terms, np.flatnonzero(binds & ~own)),
+        knots=_knots(terms, np.flatnonzero(binds & own)),
+        incidence=_incidence(terms, np.flatnonzero(binds & (terms.rule >= 0))),
     )
 
 
-def _substitute_ties(terms: Terms) -> tuple[Int[np.ndarray, " atoms"], csr_array]:
+def _substitute_ties(terms: Terms) -> tuple[Int[np.ndarray, " atoms"], Terms]:
+    """Each atom's variable, and the terms over variables."""
     matrix, variable = terms.matrix, np.arange(terms.atom_count, dtype=np.int32)
     equalities = np.flatnonzero(terms.rule == EQUALITY)
     first, end = matrix.indptr[equalities], matrix.indptr[equalities + 1]
     first = first[(end - first == 2) & (terms.offset[equalities] == 0)]
     first = first[(matrix.data[first] == -matrix.data[first + 1]) & (matrix.data[first] != 0)]
+    entries = matrix.data, matrix.indices, matrix.indptr
     if len(first):
         from scipy.sparse.csgraph import connected_components  # slow to import, and seldom needed
 
-        ties = coo_array(
-            (np.ones(len(first)), (matrix.indices[first], matrix.indices[first + 1])), (len(variable),) * 2
-        )
+        ends = matrix.indices[first], matrix.indices[first + 1]
+        ties = coo_array((np.ones(len(first)), ends), (len(variable), len(variable)))
         variable = connected_components(ties, directed=False)[1]
-    elif matrix.data.all():
-        return variable, matrix
-    matrix = csr_array((matrix.data.copy(), variable[matrix.indices], matrix.indptr.copy()), matrix.shape)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    return variable, matrix
+        entries = matrix.data, variable[matrix.indices], matrix.indptr
+    changed = len(first) > 0 or not matrix.data.all()
+    matrix = csr_array(entries, (len(terms.rule), rounded_up(int(variable.max(initial=0)) + 1)), copy=changed)
+    if changed:
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    return variable, terms._replace(matrix=matrix)
 
 
-def _incidence(terms: Terms, matrix: csr_array, rows: Int[np.ndarray, " sources"], count: int) -> Incidence:
+def _padded_rules(terms: Terms, rule: Rows) -> Rows:
+    return padded(rule.astype(np.int32, copy=False), len(terms.squared) + 1)
+
+
+def _incidence(terms: Terms, rows: Rows) -> Incidence:
     shape = len(terms.squared), len(terms.rule)
     membership = coo_array((np.ones(len(rows)), (terms.rule[rows], rows.astype(np.int32))), shape).tocsr()
-    pairs = (membership @ abs(matrix)).tocoo()
-    variable, rule = pairs.col.astype(np.int32), pairs.row.astype(np.int32)
-    return Incidence(padded(variable, count - 1), padded(rule, len(terms.squared) + 1), padded(pairs.data))
+    pairs = (membership @ abs(terms.matrix)).tocoo()
+    return Incidence(padded(pairs.col.astype(np.int32)), _padded_rules(terms, pairs.row), padded(pairs.data))
 
 
-def _knots(terms: Terms, matrix: csr_array, rows: Int[np.ndarray, " sources"], count: int) -> Knots:
-    entries = matrix.indptr[rows]
-    variable, slope = matrix.indices[entries], matrix.data[entries]
+def _knots(terms: Terms, rows: Rows) -> Knots:
+    entries, rule = terms.matrix.indptr[rows], terms.rule[rows]
+    variable, slope = terms.matrix.indices[entries], terms.matrix.data[entries]
     root = -terms.offset[rows] / slope
-    inside = np.flatnonzero((root > 0) & (root < 1))
-    # One integer sort orders the knots by variable and then by place, to within a part in 2 ** 32 at worst.
+    knot, falls, squared = np.clip(root, 0, 1), slope < 0, terms.squared[rule]
+    first, last, start, piece = _pieces(variable, knot, terms.atom_count)
+    slot = (4 * piece - 2 * falls + squared).astype(np.int32)
+    scale = abs(slope) * np.where(squared, abs(slope), 1)
+
+    # A root outside the box leaves the hinge at the box's edge, plus lower powers of that hinge.
+    beyond = np.flatnonzero(root != knot)
+    excess = abs(root - knot)[beyond]
+    constant = np.bincount(rule[beyond], scale[beyond] * excess ** (1 + squared[beyond]), len(terms.squared))
+    beyond, excess = beyond[squared[beyond]], excess[squared[beyond]]
+    following = np.roll(start, -1)
+    return Knots(
+        first,
+        last,
+        search_depth=np.array(int(np.max(last - first)).bit_length(), np.int32),
+        start=start,
+        end=np.where(following > 0, following, 1),
+        is_last=following == 0,
+        slot=padded(np.concatenate([slot, slot[beyond] - 1])),
+        rule=_padded_rules(terms, np.concatenate([rule, rule[beyond]])),
+        scale=padded(np.concatenate([scale, 2 * excess * scale[beyond]])),
+        constant=padded(np.append(constant, [0.0, 0.0])),
+    )
+
+
+def _pieces(variable: Rows, knot: Float[np.ndarray, " rows"], count: int) -> tuple[np.ndarray, ...]:
+    """Each variable's first and last piece, each piece's start, and the piece that starts at each knot."""
+    inside = np.flatnonzero((knot > 0) & (knot < 1))
+    # One integer sort orders the knots by variable and then by place, to a part in 2**31 at worst.
     shift = 62 - count.bit_length()
-    keys = (variable[inside].astype(np.int64) << shift) + (root[inside] * 2.0**shift).astype(np.int64)
+    keys = (variable[inside].astype(np.int64) << shift) + (knot[inside] * 2.0**shift).astype(np.int64)
     order = np.argsort(keys)
     keys, inside = keys[order], inside[order]
     is_new = np.diff(keys, prepend=-1) != 0
     piece_counts = 1 + np.bincount(variable[inside[is_new]], minlength=count)
     last = (np.cumsum(piece_counts) - 1).astype(np.int32)
     first = (last + 1 - piece_counts).astype(np.int32)
-
-    begins = np.where(root <= 0, first[variable], last[variable] + 1)
-    begins[inside] = np.cumsum(is_new) + variable[inside]
+    piece = np.append(first, last[-1:] + 1)[variable + (knot > 0)]
+    piece[inside] = np.cumsum(is_new) + variable[inside]
     start = np.zeros(rounded_up(int(last[-1]) + 1))
-    start[begins[inside]] = root[inside]
-    slot = np.where(slope > 0, begins, 2 * len(start) - begins).astype(np.int32)
-    return Knots(
-        first,
-        last,
-        start,
-        padded(slot),
-        padded(terms.rule[rows], len(terms.squared) + 1),
-        padded(slope),
-        padded(root),
-    )
+    start[piece[inside]] = np.maximum(knot[inside], 1e-30)  # 0 marks a first piece, in float32 too
+    return first, last, start, piece
 
 
-def _couplings(terms: Terms, matrix: csr_array, rows: Int[np.ndarray, " sources"], count: int) -> Couplings:
-    lengths = matrix.indptr[rows + 1] - matrix.indptr[rows]
-    is_squared = np.append(terms.squared, [False, False])  # hard terms index from the end
-    blocks, offsets, squares, sources, term_numbers, flips = [], [], [], [], [], []
-    for members, width in group_by_width(lengths):
-        source = rows[members]
-        columns, coefficients = block_of(matrix, matrix.indptr[source], lengths[members], width)
-        sign = np.where(coefficients[0] < 0, -1.0, 1.0)
-        coefficients *= sign
-        coefficients += 0.0  # -0.0 must hash like 0.0
-        offset, squared = terms.offset[source] * sign + 0.0, is_squared[terms.rule[source]]
-        kept, number = _distinct(columns, coefficients, offset, squared)
-        term_numbers.append(number + sum(map(len, offsets)))
-        blocks.append(Block(padded(columns[:, kept]), padded(coefficients[:, kept])))
-        offsets.append(padded(offset[kept]))
-        squares.append(padded(squared[kept]))
-        sources.append(source)
-        flips.append(sign < 0)
+def _couplings(terms: Terms, rows: Rows) -> Couplings:
+    matrix, offset = terms.matrix[rows], terms.offset[rows]
+    lengths = np.diff(matrix.indptr)
+    flipped = _leading(matrix, matrix.data) < 0
+    sign = np.where(flipped, -1.0, 1.0)
+    matrix.data *= np.repeat(sign, lengths)
+    offset = offset * sign
+    squared = np.append(terms.squared, [False, False])[terms.rule[rows]]  # hard terms index from the end
+    kept, number = _distinct(matrix, offset, squared)
 
-    offset, source, term, flipped = map(np.concatenate, (offsets, sources, term_numbers, flips))
-    both_sides = terms.rule[source] == EQUALITY
-    slot = np.concatenate([term + len(offset) * flipped, (term + len(offset) * ~flipped)[both_sides]])
-    source = np.concatenate([source, source[both_sides]])
+    # Lay the kept rows out by width. The layout's gaps are filled from an extra, empty row.
+    widths = block_widths(lengths[kept])
+    groups = [(width, kept[widths == width]) for width in np.flatnonzero(np.bincount(widths))]
+    groups = groups or [(1, kept)]
+    layout = np.concatenate([padded(members, len(rows)) for _, members in groups])
+    matrix.resize((len(rows) + 1, terms.atom_count))
+    position = np.empty(len(rows) + 1, np.int32)
+    position[layout] = np.arange(len(layout), dtype=np.int32)
+    term = position[kept][number]
+
+    laid_out = matrix[layout]
+    row_size = abs(laid_out) @ np.ones(terms.atom_count)
+    both_sides = terms.rule[rows] == EQUALITY
+    slot = np.concatenate([term + len(layout) * flipped, (term + len(layout) * ~flipped)[both_sides]])
+    source = np.concatenate([rows, rows[both_sides]])
     rule = terms.rule[source]
     hard = rule < 0
-    origin = np.full(2 * len(offset), -1, np.int32)
+    origin = np.full(2 * len(layout), -1, np.int32)
     origin[slot[hard]] = source[hard]
     rule[hard] = len(terms.squared)
     return Couplings(
-        tuple(blocks),
-        *chunked(_transposed(blocks, count)),
-        offset=offset,
-        squared=np.concatenate(squares),
-        origin=origin.reshape(2, -1),
+        blocks=tuple(
+            block_of(matrix, matrix.indptr[members], lengths[members], width)
+            for width, members in groups
+            if width <= WIDE
+        ),
+        long_rows=chunked(matrix[groups[-1][1]]) if groups[-1][0] > WIDE else None,
+        transposed=chunked(laid_out.T.tocsr()),
+        offset=np.append(offset, 0.0)[layout],
+        row_size=np.where(row_size > 0, row_size, 1),
+        squared=np.append(squared, False)[layout],
+        origin=origin.reshape(2, -1) if hard.any() else None,
         slot=padded(slot.astype(np.int32)),
-        rule=padded(rule, len(terms.squared) + 1),
+        rule=_padded_rules(terms, rule),
     )
 
 
-def _distinct(
-    columns: Int[np.ndarray, "width rows"], *parts: np.ndarray
-) -> tuple[Int[np.ndarray, " distinct"], Int[np.ndarray, " rows"]]:
-    """One row of each kind, ordered by first column for locality, and each row's place among those."""
-    parts = tuple(np.atleast_2d(part) for part in (columns, *parts))
-    digest = np.zeros(columns.shape[1], np.uint64)
-    multipliers = np.random.default_rng(0)
-    for part in parts:
-        bits = part.view(np.uint64) if part.dtype == float else part.astype(np.uint64)
-        digest += (multipliers.integers(2**63, size=len(part), dtype=np.uint64) | 1) @ (bits ^ bits >> 32)
-    order = np.argsort(columns[0].astype(np.uint64) << 32 | digest >> 32, kind="stable")
-    # The digest only brings candidates together; rows merge if they are equal.
-    ordered = digest[order]
-    candidates = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
-    equal = [
-        (part.take(order[candidates], 1) == part.take(order[candidates - 1], 1)).all(0) for part in parts
-    ]
+def _leading(matrix: csr_array, entries: np.ndarray) -> np.ndarray:
+    """Each row's first entry, or 0 for an empty row."""
+    return np.pad(entries, (0, 1))[matrix.indptr[:-1]] * (np.diff(matrix.indptr) > 0)
+
+
+def _distinct(matrix: csr_array, offset: np.ndarray, squared: np.ndarray) -> tuple[Rows, Rows]:
+    """One row of each kind, ordered by first column for locality, and each row's place among those.
+
+    Rows count as equal if two random projections agree in every bit. For rows that differ by more than
+    rounding, the chance of that is negligible.
+    """
+    random = np.random.default_rng(0)
+    first, second = (
+        matrix @ random.uniform(1, 2, matrix.shape[1]) + random.uniform(1, 2) * offset + 0.0  # pyright: ignore
+        for _ in range(2)
+    )
+    leading = _leading(matrix, matrix.indices)
+    digest = first.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> 33 << 1 | squared
+    keys = leading.astype(np.uint64) << 32 | digest
+    order = np.argsort(keys)
     is_new = np.ones(len(order), bool)
-    is_new[candidates[np.all(equal, axis=0)]] = False
-    number = np.empty(len(order), np.int64)
+    is_new[1:] = np.any(
+        [part[1:] != part[:-1] for part in (keys[order], first[order], second[order])], axis=0
+    )
+    number = np.empty(len(order), np.int32)
     number[order] = np.cumsum(is_new) - 1
     return order[is_new], number
-
-
-def _transposed(blocks: list[Block], count: int) -> csr_array:
-    lengths = np.concatenate(
-        [[0], *(np.full(block.columns.shape[1], len(block.columns)) for block in blocks)]
-    )
-    coefficients = np.concatenate([block.coefficients.T.ravel() for block in blocks])
-    columns = np.concatenate([block.columns.T.ravel() for block in blocks])
-    matrix = csr_array((coefficients, columns, np.cumsum(lengths)), (len(lengths) - 1, count))
-    matrix.eliminate_zeros()
-    return matrix.T.tocsr()

@@ -6,10 +6,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ._pieces import Choice, Pieces, Variables, weigh_pieces
-from ._presolve import Couplings, Plan
-from ._sparse import add_at, multiply, multiply_transposed, take
+from ._plan import Couplings, Plan
+from ._sparse import multiply, multiply_chunks
+from ._xla import add_at, take, totals
 
 PerTerm = Float[Array, " terms"]
+
+
+class Conditions(NamedTuple):
+    """What may change from one solve of a plan to the next."""
+
+    weights: Float[Array, " rules"]  # padded as the plan numbers them
+    held: Variables  # NaN unless evidence fixes the variable
 
 
 class Problem(NamedTuple):
@@ -19,30 +27,25 @@ class Problem(NamedTuple):
     """
 
     couplings: Couplings
-    rising: PerTerm
-    falling: PerTerm
-    row_size: PerTerm  # the sum of a row's absolute coefficients
+    sides: Float[Array, "2 terms"]  # the weights on a positive and on a negative residual
     pieces: Pieces
-    held: Variables  # NaN unless evidence fixes the variable
+    constant: Float[Array, ""]
+    held: Variables
     degree: Variables  # the total weight on a variable
     weakest: Variables  # the least weight on it
     kinked: Bool[Array, " variables"]  # whether linear hinges decide it
 
-    @property
-    def is_hard(self) -> Bool[Array, " terms"]:
-        return jnp.isinf(self.rising + self.falling)
-
     def residual(self, y: Variables) -> PerTerm:
-        return multiply(self.couplings, y) + self.couplings.offset.astype(y.dtype)
+        return multiply(self.couplings, y, False) + self.couplings.offset.astype(y.dtype)
 
     def force(self, multipliers: PerTerm, absolute: bool = False) -> Variables:
-        return multiply_transposed(self.couplings, multipliers, len(self.held), absolute)
+        return multiply_chunks(self.couplings.transposed, multipliers, len(self.held), absolute)
 
     def row_mean(self, values: Variables) -> PerTerm:
-        return multiply(self.couplings, values, absolute=True) / self.row_size.astype(values.dtype)
+        return multiply(self.couplings, values, True) / self.couplings.row_size.astype(values.dtype)
 
     def side_weight(self, side: PerTerm) -> PerTerm:
-        return jnp.where(side > 0, self.rising, self.falling).astype(side.dtype)
+        return jnp.where(side > 0, *self.sides).astype(side.dtype)
 
     def minimise_own(
         self, force: Variables, y: Variables, stiffness: Variables | float
@@ -51,36 +54,32 @@ class Problem(NamedTuple):
         return jnp.where(jnp.isnan(self.held), z, self.held), piece
 
 
-def weigh(
-    plan: Plan, squared: Bool[Array, " rules"], weights: Float[Array, " rules"], held: Variables
-) -> Problem:
-    """The problem in the precision of `held`. Arrays with an entry for each term keep that of `weights`."""
-    couplings, incidence, count = plan.couplings, plan.incidence, len(held)
-    table = jnp.concatenate([weights.astype(held.dtype), jnp.array([jnp.inf, 0], held.dtype)])
-    squared = jnp.concatenate([squared, jnp.zeros(2, bool)])
-    sides = add_at(2 * len(couplings.offset), couplings.slot, take(table, couplings.rule))
-    rising, falling = sides.astype(weights.dtype).reshape(2, -1)
-    row_size = multiply(couplings, jnp.ones(count, weights.dtype), absolute=True)
-
-    weight, strength = take(table, incidence.rule), incidence.strength.astype(held.dtype)
-    touch = jnp.where(weight > 0, weight * jnp.minimum(strength, 1), jnp.inf)
-    is_squared = take(squared, incidence.rule)
-    least = (
-        jnp.full((count, 2), jnp.inf, held.dtype)
-        .at[incidence.variable, is_squared.astype(jnp.int32)]
-        .min(touch)
+def weigh(plan: Plan, conditions: Conditions) -> Problem:
+    """The problem in the precision of the conditions. Arrays with an entry for each term keep the plan's."""
+    couplings, incidence, squared = plan.couplings, plan.incidence, jnp.asarray(plan.squared)
+    weights, held = conditions
+    count, dtype = len(held), held.dtype
+    sides = add_at(2 * len(couplings.offset), couplings.slot, take(weights, couplings.rule))
+    soft = jnp.where(jnp.isinf(weights), 0, weights)
+    constant, linear_total, inverse_lightest = totals(
+        [soft * plan.knots.constant.astype(dtype), jnp.where(squared, 0, soft)],
+        [jnp.where(soft > 0, 1 / soft, 0)],
     )
-    weakest, overall = least.min(axis=1), least.min(axis=0)
+
+    weight, strength = take(weights, incidence.rule), incidence.strength.astype(dtype)
+    touch = jnp.where(weight > 0, weight * jnp.minimum(strength, 1), jnp.inf)
+    slot = incidence.variable + count * take(squared, incidence.rule)
+    least_linear, least_squared = jnp.full(2 * count, jnp.inf, dtype).at[slot].min(touch).reshape(2, count)
+    weakest = jnp.minimum(least_linear, least_squared)
     # A variable that only hard rules touch is pushed by the weights of others.
     alone = jnp.isinf(weakest)
     return Problem(
         couplings=couplings,
-        rising=rising,
-        falling=falling,
-        row_size=jnp.where(row_size > 0, row_size, 1),
-        pieces=weigh_pieces(plan.knots, table, squared),
+        sides=sides.astype(couplings.offset.dtype).reshape(2, -1),
+        pieces=weigh_pieces(plan.knots, weights),
+        constant=constant,
         held=held,
         degree=add_at(count, incidence.variable, weight * strength),
-        weakest=jnp.where(alone, jnp.where(jnp.isinf(overall.min()), 1, overall.min()), weakest),
-        kinked=jnp.isfinite(jnp.where(alone, overall[0], least[:, 0])),
+        weakest=jnp.where(alone, jnp.where(inverse_lightest > 0, 1 / inverse_lightest, 1), weakest),
+        kinked=jnp.where(alone, linear_total > 0, jnp.isfinite(least_linear)),
     )

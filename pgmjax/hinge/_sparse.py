@@ -1,43 +1,37 @@
-"""Products with the matrices that `_layout` builds. Their indices are known to be in range."""
+"""Products with the matrices that `_layout` builds."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float
 
-from ._layout import Block
-from ._presolve import Couplings
-
-UNROLLED_WIDTH = 32
-_TRUSTED = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+from ._layout import Block, Chunks
+from ._plan import Couplings
+from ._xla import add_at, joined, take
 
 
-def take(values: Shaped[Array, " n"], indices: Int[Array, "*shape"]) -> Shaped[Array, "*shape"]:
-    return values.at[indices].get(**_TRUSTED)
-
-
-def add_at(
-    size: int, indices: Int[Array, " k"], values: Float[Array, "k *rest"]
-) -> Float[Array, "size *rest"]:
-    return jnp.zeros((size, *values.shape[1:]), values.dtype).at[indices].add(values, **_TRUSTED)
-
-
-def multiply(
-    matrix: Couplings, y: Float[Array, " variables"], absolute: bool = False
-) -> Float[Array, " terms"]:
+@jax.jit(static_argnames="absolute")
+def multiply(matrix: Couplings, y: Float[Array, " variables"], absolute: bool) -> Float[Array, " terms"]:
     """`A @ y`, or `abs(A) @ y`."""
-    return jnp.concatenate([_row_sums(block, y, absolute) for block in matrix.blocks])
+    parts = [_row_sums(block, y, absolute) for block in matrix.blocks]
+    if matrix.long_rows is not None:
+        parts.append(
+            multiply_chunks(matrix.long_rows, y, len(matrix.offset) - sum(map(len, parts)), absolute)
+        )
+    return joined(parts)
 
 
-def multiply_transposed(
-    matrix: Couplings, u: Float[Array, " terms"], size: int, absolute: bool = False
+@jax.jit(static_argnames=("size", "absolute"))
+def multiply_chunks(
+    chunks: Chunks, x: Float[Array, " n"], size: int, absolute: bool
 ) -> Float[Array, " size"]:
-    """`A.T @ u`, or `abs(A).T @ u`."""
-    return add_at(size, matrix.transposed_rows, _row_sums(matrix.transposed, u, absolute))
+    return add_at(size, chunks.row, _row_sums(chunks.block, x, absolute))
 
 
 def _row_sums(block: Block, x: Float[Array, " n"], absolute: bool) -> Float[Array, " rows"]:
-    coefficients = (abs(block.coefficients) if absolute else block.coefficients).astype(x.dtype)
-    products = take(x, block.columns) * coefficients
-    if len(products) > UNROLLED_WIDTH:
-        return products.sum(axis=0)
-    # Unlike a reduction, plain additions fuse with the gather and with whatever uses the result.
+    # Unlike a reduction, a sum of separate gathers fuses into one loop, with whatever uses the result.
+    columns, coefficients = jnp.unstack(block.columns), jnp.unstack(block.coefficients)
+    products = [
+        take(x, column) * (abs(coefficient) if absolute else coefficient).astype(x.dtype)
+        for column, coefficient in zip(columns, coefficients, strict=True)
+    ]
     return sum(products[1:], products[0])

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from .._errors import InputError
 from .._progress import Progress
-from ..hinge._presolve import Plan, presolve
+from ..hinge._plan import Plan
+from ..hinge._presolve import presolve
 from ..hinge._terms import EQUALITY, Terms
 from ._database import atom_text
 from ._evaluators import Evaluator, Judged, Metrics
@@ -92,7 +93,8 @@ class Grounding:
         self.names = Names(rules, np.cumsum(counts), terms, targets)
         self.ground_rules = sum(counts)
         self.seconds: dict[str, float] = {}
-        self._terms, self._targets = terms, targets
+        self.targets = targets
+        self._terms = terms
         self._size = terms.atom_count
 
     def __repr__(self) -> str:
@@ -104,17 +106,15 @@ class Grounding:
         return np.flatnonzero(np.bincount(self._terms.matrix.indices, minlength=self._size) == 0)
 
     @cached_property
-    def plan(self) -> Plan:
+    def presolved(self) -> tuple[Int[np.ndarray, " targets"], Plan]:
         """The presolved problem. Making it needs no JAX."""
         started = time.perf_counter()
         initial = np.zeros(self._size)
-        initial[self.unused] = np.concatenate([[], *(targets.given for targets in self._targets)])[
-            self.unused
-        ]
+        initial[self.unused] = np.concatenate([[], *(targets.given for targets in self.targets)])[self.unused]
         with Progress("presolving"):
-            plan = presolve(self._terms, initial)
+            presolved = presolve(self._terms, initial)
         self.seconds["presolve"] = time.perf_counter() - started
-        return plan
+        return presolved
 
     @cached_property
     def mrf(self) -> "HingeMRF":
@@ -122,14 +122,12 @@ class Grounding:
         from ..hinge._mrf import build_mrf
 
         weights = [rule.weight for rule in self.names.rules if rule.weight is not None]
-        return build_mrf(self._terms, self.plan, weights, self.names.ground_rule)
+        return build_mrf(self._terms, *self.presolved, weights, self.names.ground_rule)
 
     @property
     def truth(self) -> Float[np.ndarray, " targets"]:
         """The true value of each target; NaN where it has no truth row."""
-        return np.concatenate(
-            [[], *(targets.judged.truth[: len(targets.given)] for targets in self._targets)]
-        )
+        return np.concatenate([[], *(targets.judged.truth[: len(targets.given)] for targets in self.targets)])
 
     def atom_names(self, positions: ArrayLike) -> list[str]:
         """The targets at some positions of the MAP state, spelled as in a rule."""
@@ -140,7 +138,7 @@ class Grounding:
         import pandas
 
         state, frames = self._state(value), {}
-        for targets in self._targets:
+        for targets in self.targets:
             labels = targets.column_names if "value" not in targets.column_names else ()
             columns = dict(zip(labels or range(len(targets.arguments)), targets.arguments, strict=True))
             frames[targets.name] = pandas.DataFrame({**columns, "value": state[targets.span]})
@@ -156,9 +154,9 @@ class Grounding:
         """
         state, report = self._state(value).astype(float), {}
         chosen = {name.upper(): given for name, given in (evaluators or {}).items()}
-        if unknown := chosen.keys() - {targets.name.upper() for targets in self._targets}:
+        if unknown := chosen.keys() - {targets.name.upper() for targets in self.targets}:
             raise InputError(f"cannot evaluate {min(unknown)}: it has no targets")
-        for targets in self._targets:
+        for targets in self.targets:
             key = targets.name.upper()
             for evaluator in sorted(
                 chosen.get(key, targets.evaluators), key=lambda e: e.kind == "categorical"

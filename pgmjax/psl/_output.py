@@ -1,0 +1,83 @@
+"""Results as the text that PSL writes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from .._errors import InputError
+from ._database import atom_text
+from ._grounding import Grounding, Targets
+
+State = Float[np.ndarray, " targets"]
+
+_TITLES = {
+    "discrete": "DiscreteEvaluator",
+    "continuous": "ContinuousEvaluator",
+    "categorical": "CategoricalEvaluator",
+    "auc": "AUCEvaluator",
+}
+_LABELS = {
+    "accuracy": "Accuracy",
+    "precision": "Positive Class Precision",
+    "recall": "Positive Class Recall",
+    "negative_precision": "Negative Class Precision",
+    "negative_recall": "Negative Class Recall",
+    "auprc": "Positive Class AUPRC",
+    "negative_auprc": "Negative Class AUPRC",
+}
+
+
+def predicate_files(grounding: Grounding, state: State, folder: Path) -> dict[Path, str]:
+    """`UPPERNAME.txt` for each predicate with targets: the arguments as they were read, then the value."""
+    files = {}
+    for targets in grounding.targets:
+        columns = [map(str, column.tolist()) for column in targets.arguments]
+        text = "".join(
+            map("\t".join, zip(*columns, (f"{value}\n" for value in _values(targets, state)), strict=True))
+        )
+        if sum(map(text.count, "\t\n\r")) != len(targets.given) * (len(columns) + 1):
+            raise InputError(
+                f"a constant of {targets.name} holds a tab or a line break, which a tab-separated file cannot; "
+                "leave out --output to print the atoms instead"
+            )
+        files[folder / f"{targets.name.upper()}.txt"] = text
+    return files
+
+
+def atom_lines(grounding: Grounding, state: State) -> Iterator[str]:
+    for targets in grounding.targets:
+        for *arguments, value in zip(*targets.arguments, _values(targets, state), strict=True):
+            yield f"{atom_text(targets.name.upper(), arguments)} = {value}\n"
+
+
+def _values(targets: Targets, state: State) -> Iterator[str]:
+    return map(
+        repr, (state[targets.span].astype(float).round(7 if state.itemsize < 8 else 15) + 0.0).tolist()
+    )
+
+
+def evaluation_lines(grounding: Grounding, state: State) -> Iterator[str]:
+    for targets in grounding.targets:
+        for evaluator in targets.evaluators:
+            metrics = evaluator.score(targets.judged, state.astype(float))
+            prefix = "Categorical " * (evaluator.kind == "categorical")
+            results = ", ".join(
+                f"{prefix}{_LABELS.get(name, name.upper())}: {x:.6f}" for name, x in metrics.items()
+            )
+            yield f"Evaluator: {_TITLES[evaluator.kind]}, Predicate: {targets.name.upper()}, Results -- {results}\n"
+
+
+def ground_rule_lines(
+    grounding: Grounding, distances: Float[np.ndarray, " terms"] | None = None
+) -> Iterator[str]:
+    """A table of the ground rules; with their distances, also of how well each is satisfied."""
+    yield "Weight\tSquared?\tRule" + "\tSatisfaction" * (distances is not None) + "\n"
+    for row in range(grounding.ground_rules):
+        rule = grounding.names.rule_of(row)
+        cells = ["." if rule.weight is None else repr(rule.weight), str(rule.squared).lower()]
+        cells.append(grounding.names.inequality(row))
+        if distances is not None:
+            cells.append(f"{1 - distances[row] ** (1 + rule.squared):.7g}")
+        yield "\t".join(cells) + "\n"
