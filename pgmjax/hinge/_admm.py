@@ -6,7 +6,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from .._errors import InputError
 from ._pieces import Variables
@@ -55,7 +55,7 @@ SMOOTH = Schedule(
 )
 # Between linear hinges plain iterates circle the optimum; the reflected Halpern iteration averages that out.
 KINKED = Schedule(
-    shortest_epoch=20, relaxation=2.0, halpern=True, dual_bias=2.2, pooling=1e-3, largest_change=2.0
+    shortest_epoch=20, relaxation=2.0, halpern=True, dual_bias=1.6, pooling=1e-3, largest_change=2.0
 )
 
 

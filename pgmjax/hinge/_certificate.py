@@ -1,6 +1,5 @@
 """Proof that an iterate is optimal, or that no state is feasible. docs/solver.md has the reasoning."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,9 +11,11 @@ from ._xla import stored, take, totals
 
 Scalar = Float[Array, ""]
 
-# In units of the tolerance: how far an atom may be from its best value, and the force that may remain on an
-# atom between linear hinges, as a share of its weakest rule.
-ATOM_SLACK, FORCE_SLACK = 5.0, 10.0
+# In units of the tolerance: how far one atom or term may be out of place, and how far all the terms together.
+ATOM_SLACK, PATH_SLACK = 5.0, 40.0
+# Likewise, the force that may remain on atoms between linear hinges, as a share of their weakest rule:
+# on any one of them, and on all together once the answer is polished.
+FORCE_SLACK, POLISHED_FORCE_SLACK = 1e4, 10.0
 # The gap is relative to the energy, or to this share of the linear and squared weights if that is more.
 LINEAR_FLOOR, SQUARED_FLOOR = 1e-5, 1e-9
 ROUNDING_ULPS = 32
@@ -27,7 +28,34 @@ class Certificate(NamedTuple):
     gap: Scalar
     violation: Scalar
     optimal: Bool[Array, ""]
+    polished: Bool[Array, ""]
     resolved: Bool[Array, ""]
+
+
+class _TermTotals(NamedTuple):
+    """A term is displaced if its dual puts it on its kink and it is not: by how far its atoms must each move."""
+
+    cost: Scalar
+    gap: Scalar
+    linear_distance: Scalar
+    displacement: Scalar
+    worst_displacement: Scalar
+    worst_violation: Scalar
+
+
+class _VariableTotals(NamedTuple):
+    """A pull is the force on a variable that is far from its best value, as a share of its weakest rule."""
+
+    cost: Scalar
+    gap: Scalar
+    linear_distance: Scalar
+    energy_floor: Scalar
+    rounding: Scalar
+    adrift: Scalar  # how many pulled variables have neither kinks nor curvature of their own
+    smooth_pull: Scalar
+    kink_pull: Scalar
+    worst_kink_pull: Scalar
+    worst_noise: Scalar
 
 
 def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Certificate:
@@ -35,57 +63,46 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
 
     Every part of the gap is non-negative, so it is never the small difference of two large sums.
     """
-    force, (term_cost, term_gap, violation, displacement) = _measure_terms(problem, y, u)
-    own_cost, own_gap, pull, curvature = _measure_variables(problem, y, force, tolerance)
-
-    # A small gap over a million terms says little about one atom, so each must be settled too.
-    rounding = ROUNDING_ULPS * jnp.finfo(y.dtype).eps * problem.degree
-    pull = jnp.maximum(pull - rounding, 0) / problem.weakest
-    on_kinks = (curvature == 0) & problem.kinked
-    adrift = ((curvature == 0) & ~problem.kinked & (pull > 0)).astype(y.dtype)
-    floor = problem.degree * jnp.where(problem.kinked, LINEAR_FLOOR, SQUARED_FLOOR)
-    noise = jnp.where(jnp.isnan(problem.held), rounding / jnp.maximum(problem.weakest, curvature), 0)
-    own_cost, own_gap, floor, rounding, smooth_pull, adrift, kink_pull, noise = totals(
-        [own_cost, own_gap, floor, rounding, jnp.where(on_kinks, 0, pull), adrift],
-        [jnp.where(on_kinks, pull, 0), noise],
-    )
-
-    energy = jnp.maximum(term_cost + own_cost + problem.constant, 0)
-    gap = jnp.minimum(term_gap + own_gap, energy)  # no energy is below 0
-    gap = jnp.where(gap <= rounding, 0, gap / jnp.maximum(energy, floor))
+    force, terms = _measure_terms(problem, y, u)
+    own = _measure_variables(problem, y, force, tolerance)
+    energy = jnp.maximum(terms.cost + own.cost + problem.constant, 0)
+    gap = jnp.minimum(terms.gap + own.gap, energy)  # no energy is below 0
+    gap = jnp.where(gap <= own.rounding, 0, gap / jnp.maximum(energy, own.energy_floor))
     optimal = (
         (gap <= tolerance)
-        & (violation <= tolerance)
-        & (displacement <= ATOM_SLACK * tolerance)
-        & (kink_pull <= FORCE_SLACK * tolerance)
-        # A pull on atoms with no curvature of their own may have to pass through all of them to be resisted.
-        & (smooth_pull * jnp.maximum(adrift, 1) <= ATOM_SLACK * tolerance)
+        & (terms.worst_violation <= tolerance)
+        # A small gap says little about lightly weighted atoms, so the other tests are free of the weights' scale.
+        & (terms.worst_displacement <= ATOM_SLACK * tolerance)
+        & (terms.displacement <= (PATH_SLACK + terms.linear_distance + own.linear_distance) * tolerance)
+        & (own.worst_kink_pull <= FORCE_SLACK * tolerance)
+        # A pull may have to pass through every atom that is adrift before something resists it.
+        & (own.smooth_pull * jnp.maximum(own.adrift, 1) <= ATOM_SLACK * tolerance)
     )
-    return Certificate(energy, gap, violation, optimal, resolved=noise <= RESOLVED)
+    polished = (own.kink_pull <= POLISHED_FORCE_SLACK * tolerance) & (
+        terms.displacement <= ATOM_SLACK * tolerance
+    )
+    return Certificate(energy, gap, terms.worst_violation, optimal, polished, own.worst_noise <= RESOLVED)
 
 
-def _measure_terms(problem: Problem, y: Variables, u: PerTerm) -> tuple[Variables, Sequence[Scalar]]:
-    """The terms' force on each variable; their cost and gap; and their worst violation and displacement.
-
-    A term is displaced if its dual says that it is on its kink, and it is not.
-    """
+def _measure_terms(problem: Problem, y: Variables, u: PerTerm) -> tuple[Variables, _TermTotals]:
+    """The terms' force on each variable, and their totals."""
     squared, residual = problem.couplings.squared, stored(problem.residual(y))
     weight, distance = problem.side_weight(residual), abs(residual)
     broken = jnp.isinf(weight)
     weight = jnp.where(broken, 0, weight)
     cost = weight * distance * jnp.where(squared, distance, 1)
     gap = jnp.where(squared, 0, abs(cost - u * residual))
-    displaced = ~squared & (broken | (u != jnp.sign(residual) * weight))
-    in_atoms = distance / jnp.minimum(problem.couplings.row_size, 1).astype(y.dtype)
+    in_atoms = jnp.where(squared, 0, distance / problem.couplings.row_size.astype(y.dtype))
+    displacement = jnp.where(broken | (u != jnp.sign(residual) * weight), in_atoms, 0)
+    sums = cost, gap, jnp.where(weight > 0, in_atoms, 0), displacement
     force = problem.force(stored(jnp.where(squared, 2 * weight * residual, u)))
-    return force, totals([cost, gap], [jnp.where(broken, distance, 0), jnp.where(displaced, in_atoms, 0)])
+    return force, _TermTotals(*totals(sums, [displacement, jnp.where(broken, distance, 0)]))
 
 
 def _measure_variables(
     problem: Problem, y: Variables, force: Variables, tolerance: Scalar
-) -> tuple[Variables, Variables, Variables, Variables]:
-    """Each variable's own cost, its gap, the pull towards its best value if that is far, and its curvature."""
-    pieces = problem.pieces
+) -> _VariableTotals:
+    pieces, kinked = problem.pieces, problem.kinked
     piece = pieces.containing(y)
     best, best_piece = problem.minimise_own(force, y, 0.0)
     cost, quadratic = pieces.cost(y, piece), take(pieces.quadratic, piece)
@@ -94,8 +111,28 @@ def _measure_variables(
         quadratic * (y + best) + take(pieces.linear, piece),
         (cost - pieces.cost(best, best_piece)) / (y - best),
     )
-    pull, distance = jnp.where(y == best, 0, abs(slope + force)), abs(y - best)
-    return cost, pull * distance, jnp.where(distance > ATOM_SLACK * tolerance, pull, 0), 2 * quadratic
+    net_force, distance = jnp.where(y == best, 0, abs(slope + force)), abs(y - best)
+    rounding = ROUNDING_ULPS * jnp.finfo(y.dtype).eps * problem.degree
+    pull = (
+        jnp.where(distance > ATOM_SLACK * tolerance, jnp.maximum(net_force - rounding, 0), 0)
+        / problem.weakest
+    )
+    on_kinks = (quadratic == 0) & kinked
+    kink_pull = jnp.where(on_kinks, pull, 0)
+    sums = (
+        cost,
+        net_force * distance,
+        jnp.where(kinked & (problem.degree > 0), cost / problem.degree, 0),
+        problem.degree * jnp.where(kinked, LINEAR_FLOOR, SQUARED_FLOOR),
+        rounding,
+        ((quadratic == 0) & ~kinked & (pull > 0)).astype(y.dtype),
+        jnp.where(on_kinks, 0, pull),
+        kink_pull
+        * problem.weakest
+        / problem.lightest,  # kinks pass a force on, undiminished, to the light rules
+    )
+    noise = jnp.where(jnp.isnan(problem.held), rounding / jnp.maximum(problem.weakest, 2 * quadratic), 0)
+    return _VariableTotals(*totals(sums, [kink_pull, noise]))
 
 
 def hard_part(problem: Problem, direction: PerTerm) -> PerTerm:

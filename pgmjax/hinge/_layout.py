@@ -44,18 +44,18 @@ def block_of(
 ) -> Block:
     """Runs of the matrix's entries, as padded rows."""
     shape = width, rounded_up(len(starts))
-    block = Block(np.zeros(shape, np.int32), np.zeros(shape))
+    block = Block(np.zeros(shape, np.int32), np.zeros(shape, matrix.dtype))
     for place in range(min(width, lengths.max(initial=0))):
         entries, present = starts + place, lengths > place
         for target, source in zip(block, (matrix.indices, matrix.data), strict=True):
             np.multiply(source.take(entries, mode="clip"), present, out=target[place, : len(starts)])
-    if (
-        block.columns.size > FREE_PADDING
-    ):  # logical rules have small whole coefficients; bytes are read faster
-        whole = np.clip(block.coefficients, -127, 127).astype(np.int8)
-        if np.array_equal(whole, block.coefficients):
-            return Block(block.columns, whole)
     return block
+
+
+def compact(coefficients: Float[np.ndarray, " entries"]) -> np.ndarray:
+    """Bytes, if they hold the same numbers, as they do for logical rules. Small problems keep one type."""
+    whole = np.clip(coefficients, -127, 127).astype(np.int8)
+    return whole if len(whole) > FREE_PADDING and np.array_equal(whole, coefficients) else coefficients
 
 
 def block_widths(lengths: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:

@@ -32,6 +32,7 @@ class Run(NamedTuple):
 
 class Limits(NamedTuple):
     tolerance: Scalar
+    polish_steps: Int[Array, ""]  # until then, an optimal answer must also be polished
     max_steps: Int[Array, ""]
     pause_after: Int[Array, ""]
 
@@ -78,4 +79,5 @@ def _judge(
         refuted, dual = lax.cond(suspect, refute, lambda: (jnp.bool_(False), after.dual))
         status, after = jnp.where(refuted, Status.infeasible, status), after._replace(dual=dual)
     verdict = jnp.where(certificate.resolved, Status.converged, Status.ill_conditioned)
-    return jnp.where(certificate.optimal, verdict, status).astype(jnp.int32), after
+    finished = certificate.optimal & (certificate.polished | (steps >= limits.polish_steps))
+    return jnp.where(finished, verdict, status).astype(jnp.int32), after

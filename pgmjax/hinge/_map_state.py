@@ -18,6 +18,7 @@ from ._xla import take
 
 # Work is counted in steps times the problem's terms and variables; two CPU cores do about 2e8 in a second.
 WORK_BETWEEN_REPORTS = 4 * 10**8
+POLISHING_WORK = 10**8
 DEFAULT_WORK = 10**10
 WARM_BOOST = 30.0
 """Penalties that suited the end of one solve carry over to the next only within this factor."""
@@ -64,13 +65,14 @@ def _solve(mrf: HingeMRF, solver: ADMM, start: Solution | State | None, evidence
     schedule = KINKED if mrf.has_linear_rules else SMOOTH
     size = len(mrf.plan.initial) + len(mrf.plan.couplings.offset)
     max_steps = solver.max_steps or min(max(DEFAULT_WORK // size, 20_000), 1_000_000)
+    polish_steps = min(POLISHING_WORK // size, 20_000, max_steps)
     tolerance = np.float64(solver.tolerance)
     conditions, iterate, status = _begin(mrf, start, evidence, tolerance)
     first_epoch = 0 if isinstance(start, Solution) else schedule.shortest_epoch
     run = Run(iterate, np.int32(0), np.int32(first_epoch), status, *np.full(3, np.nan))  # pyright: ignore
 
     def resume(run: Run, pause_after: int) -> Run:
-        limits = Limits(tolerance, np.int32(max_steps), np.int32(pause_after))  # pyright: ignore
+        limits = Limits(tolerance, *map(np.int32, (polish_steps, max_steps, pause_after)))  # pyright: ignore
         return advance(mrf.plan, conditions, run, limits, schedule)
 
     if isinstance(status, jax.core.Tracer):

@@ -13,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._errors import InputError
 from ._plan import Plan
 from ._presolve import presolve
-from ._xla import add_at, take
 from ._terms import EQUALITY, Terms, check_weights, terms_from_arrays
+from ._xla import add_at, take
 
 
 class TermArrays(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import coo_array, csr_array
 
-from ._layout import WIDE, block_of, block_widths, chunked, padded, rounded_up
+from ._layout import WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
 from ._plan import Couplings, Incidence, Knots, Plan
 from ._terms import EQUALITY, Terms
 
@@ -119,76 +119,77 @@ def _pieces(variable: Rows, knot: Float[np.ndarray, " rows"], count: int) -> tup
 
 
 def _couplings(terms: Terms, rows: Rows) -> Couplings:
-    matrix, offset = terms.matrix[rows], terms.offset[rows]
-    lengths = np.diff(matrix.indptr)
+    matrix, offset, rule = terms.matrix[rows], terms.offset[rows], terms.rule[rows]
+    squared = np.append(terms.squared, [False, False])[rule]  # hard terms index from the end
     flipped = _leading(matrix, matrix.data) < 0
-    sign = np.where(flipped, -1.0, 1.0)
-    matrix.data *= np.repeat(sign, lengths)
-    offset = offset * sign
-    squared = np.append(terms.squared, [False, False])[terms.rule[rows]]  # hard terms index from the end
-    kept, number = _distinct(matrix, offset, squared)
+    kept, number = _distinct(matrix, offset, squared, flipped)
 
     # Lay the kept rows out by width. The layout's gaps are filled from an extra, empty row.
-    widths = block_widths(lengths[kept])
-    groups = [(width, kept[widths == width]) for width in np.flatnonzero(np.bincount(widths))]
-    groups = groups or [(1, kept)]
-    layout = np.concatenate([padded(members, len(rows)) for _, members in groups])
+    widths = block_widths(np.diff(matrix.indptr)[kept])
+    groups = {width: kept[widths == width] for width in np.flatnonzero(np.bincount(widths))} or {1: kept}
+    layout = np.concatenate([padded(members, len(rows)) for members in groups.values()])
     matrix.resize((len(rows) + 1, terms.atom_count))
+    matrix = matrix[layout]
+    row_size = abs(matrix) @ np.ones(terms.atom_count)
+    matrix.data = compact(matrix.data)
+    ends = np.cumsum([rounded_up(len(members)) for members in groups.values()])
+    spans = dict(zip(groups, map(slice, [0, *ends], ends), strict=False))
+
     position = np.empty(len(rows) + 1, np.int32)
     position[layout] = np.arange(len(layout), dtype=np.int32)
-    term = position[kept][number]
-
-    laid_out = matrix[layout]
-    row_size = abs(laid_out) @ np.ones(terms.atom_count)
-    both_sides = terms.rule[rows] == EQUALITY
-    slot = np.concatenate([term + len(layout) * flipped, (term + len(layout) * ~flipped)[both_sides]])
-    source = np.concatenate([rows, rows[both_sides]])
-    rule = terms.rule[source]
+    slot = position[kept][number] + np.int32(len(layout)) * (flipped != flipped[kept][number])
+    both_sides = np.flatnonzero(rule == EQUALITY)
+    slot = np.concatenate([slot, (slot[both_sides] + len(layout)) % (2 * len(layout))])
+    source, rule = (np.concatenate([part, part[both_sides]]) for part in (rows, rule))
     hard = rule < 0
     origin = np.full(2 * len(layout), -1, np.int32)
     origin[slot[hard]] = source[hard]
     rule[hard] = len(terms.squared)
+    starts, lengths = matrix.indptr[:-1], np.diff(matrix.indptr)
     return Couplings(
         blocks=tuple(
-            block_of(matrix, matrix.indptr[members], lengths[members], width)
-            for width, members in groups
-            if width <= WIDE
+            block_of(matrix, starts[span], lengths[span], w) for w, span in spans.items() if w <= WIDE
         ),
-        long_rows=chunked(matrix[groups[-1][1]]) if groups[-1][0] > WIDE else None,
-        transposed=chunked(laid_out.T.tocsr()),
+        long_rows=chunked(matrix[spans[WIDE + 1]]) if WIDE + 1 in spans else None,
+        transposed=chunked(matrix.T.tocsr()),
         offset=np.append(offset, 0.0)[layout],
         row_size=np.where(row_size > 0, row_size, 1),
         squared=np.append(squared, False)[layout],
         origin=origin.reshape(2, -1) if hard.any() else None,
-        slot=padded(slot.astype(np.int32)),
+        slot=padded(slot),
         rule=_padded_rules(terms, rule),
     )
 
 
 def _leading(matrix: csr_array, entries: np.ndarray) -> np.ndarray:
     """Each row's first entry, or 0 for an empty row."""
-    return np.pad(entries, (0, 1))[matrix.indptr[:-1]] * (np.diff(matrix.indptr) > 0)
+    starts = matrix.indptr[:-1]
+    return (
+        entries.take(starts, mode="clip") * (starts < matrix.indptr[1:])
+        if len(entries)
+        else np.zeros(len(starts), int)
+    )
 
 
-def _distinct(matrix: csr_array, offset: np.ndarray, squared: np.ndarray) -> tuple[Rows, Rows]:
+def _distinct(
+    matrix: csr_array, offset: np.ndarray, squared: np.ndarray, flipped: np.ndarray
+) -> tuple[Rows, Rows]:
     """One row of each kind, ordered by first column for locality, and each row's place among those.
 
-    Rows count as equal if two random projections agree in every bit. For rows that differ by more than
-    rounding, the chance of that is negligible.
+    Rows count as equal, up to sign, if two random projections agree in 84 bits. For rows that differ by more
+    than rounding, the chance of that is negligible.
     """
-    random = np.random.default_rng(0)
+    random, sign = np.random.default_rng(0), 1 - 2 * flipped.view(np.int8)
     first, second = (
-        matrix @ random.uniform(1, 2, matrix.shape[1]) + random.uniform(1, 2) * offset + 0.0  # pyright: ignore
+        sign * (matrix @ random.uniform(1, 2, matrix.shape[1]) + random.uniform(1, 2) * offset) + 0.0  # pyright: ignore
         for _ in range(2)
     )
-    leading = _leading(matrix, matrix.indices)
     digest = first.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> 33 << 1 | squared
-    keys = leading.astype(np.uint64) << 32 | digest
+    keys = _leading(matrix, matrix.indices).astype(np.uint64) << 32 | digest
     order = np.argsort(keys)
+    keys, second = keys[order], second[order]
     is_new = np.ones(len(order), bool)
-    is_new[1:] = np.any(
-        [part[1:] != part[:-1] for part in (keys[order], first[order], second[order])], axis=0
-    )
+    is_new[1:] = (keys[1:] != keys[:-1]) | (second[1:] != second[:-1])
     number = np.empty(len(order), np.int32)
-    number[order] = np.cumsum(is_new) - 1
+    number[order] = np.cumsum(is_new, dtype=np.int32) - 1
     return order[is_new], number

@@ -33,6 +33,7 @@ class Problem(NamedTuple):
     held: Variables
     degree: Variables  # the total weight on a variable
     weakest: Variables  # the least weight on it
+    lightest: Float[Array, ""]  # the least weight of all
     kinked: Bool[Array, " variables"]  # whether linear hinges decide it
 
     def residual(self, y: Variables) -> PerTerm:
@@ -68,11 +69,11 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
 
     weight, strength = take(weights, incidence.rule), incidence.strength.astype(dtype)
     touch = jnp.where(weight > 0, weight * jnp.minimum(strength, 1), jnp.inf)
-    slot = incidence.variable + count * take(squared, incidence.rule)
+    slot = incidence.variable + count * take(squared, incidence.rule).astype(jnp.int32)
     least_linear, least_squared = jnp.full(2 * count, jnp.inf, dtype).at[slot].min(touch).reshape(2, count)
     weakest = jnp.minimum(least_linear, least_squared)
     # A variable that only hard rules touch is pushed by the weights of others.
-    alone = jnp.isinf(weakest)
+    alone, lightest = jnp.isinf(weakest), jnp.where(inverse_lightest > 0, 1 / inverse_lightest, 1)
     return Problem(
         couplings=couplings,
         sides=sides.astype(couplings.offset.dtype).reshape(2, -1),
@@ -80,6 +81,7 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
         constant=constant,
         held=held,
         degree=add_at(count, incidence.variable, weight * strength),
-        weakest=jnp.where(alone, jnp.where(inverse_lightest > 0, 1 / inverse_lightest, 1), weakest),
+        weakest=jnp.where(alone, lightest, weakest),
+        lightest=lightest,
         kinked=jnp.where(alone, linear_total > 0, jnp.isfinite(least_linear)),
     )

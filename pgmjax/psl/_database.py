@@ -19,6 +19,7 @@ _SETTINGS = {
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
     "pandas_analyze_sample": 0,  # object columns are text; sampling would guess another type
+    "threads": 1,  # rows then come in the same order every time, which is cheaper than sorting them
     "temp_directory": "",  # the default spills into the working directory
 }
 
@@ -57,7 +58,7 @@ class Database:
         self.connection.execute("SET enable_progress_bar = false")
         self.listings: dict[str, Listing] = {}
         self.target_count = 0
-        self._places: list[str] = []
+        self._sources: list[Cells] = []
 
     def __enter__(self) -> Self:
         return self
@@ -70,6 +71,12 @@ class Database:
 
     def columns(self, query: str, parameters: Mapping[str, object] | None = None) -> list[np.ndarray]:
         return list(map(np.asarray, self.connection.execute(query, parameters).fetchnumpy().values()))
+
+    def count_up_to(self, limit: int, query: str, parameters: Mapping[str, object]) -> int:
+        self.connection.execute("RESET threads; SET preserve_insertion_order = false")
+        [(count,)] = self.rows(f"SELECT count(*) FROM ({query} LIMIT {limit})", parameters)
+        self.connection.execute("SET threads = 1; RESET preserve_insertion_order")
+        return count
 
     def memory(self) -> int:
         """The bytes we may use: DuckDB's default share of the machine, or of the container."""
@@ -103,6 +110,31 @@ class Database:
             )
             self._refuse_repeats(listing, listing.truth_table)
 
+    def refuse_dressed_constants(self) -> None:
+        """Quotes and spaces are part of a constant, so a file that a spreadsheet quoted would match nothing."""
+        suspects = [source for source, cells in enumerate(self._sources) if cells.may_be_dressed]
+        columns = [
+            f"SELECT a{i} AS constant, source, position FROM {table}"
+            for listing in self.listings.values()
+            for table in [listing.table, listing.truth_table][: 1 + bool(listing.truth_count)]
+            for i, kind in enumerate(listing.predicate.types)
+            if kind == TEXT
+        ]
+        if not (suspects and columns):
+            return
+        for source, position, dressed, bare in self.rows(f"""
+            WITH uses AS (SELECT constant, list(DISTINCT source) AS sources, min(position) AS position
+                          FROM ({" UNION ALL ".join(columns)}) GROUP BY constant)
+            SELECT dressed.sources[1], dressed.position, dressed.constant, bare.constant
+            FROM uses dressed JOIN uses bare ON bare.constant = trim(dressed.constant, ' "')
+            WHERE list_has_all({suspects}, dressed.sources) AND len(dressed.sources) = 1
+              AND NOT list_has_any(bare.sources, dressed.sources)
+            ORDER BY ALL LIMIT 1"""):
+            raise InputError(
+                f"{self._sources[source].place} {position}: {dressed!r} is {bare!r} elsewhere; "
+                "in a data file, quotes and spaces are part of the constant"
+            )
+
     def _create(self, listing: Listing, name: str) -> None:
         arguments = ", ".join(f"a{i} {kind}" for i, kind in enumerate(listing.predicate.types))
         extras = "value DOUBLE, target INTEGER, source INTEGER, position INTEGER"
@@ -110,7 +142,7 @@ class Database:
 
     def _insert(self, listing: Listing, name: str, table: Table, partition: str) -> int:
         types = listing.predicate.types
-        arity, source = len(types), len(self._places)
+        arity, source = len(types), len(self._sources)
         title = f"{partition} of {listing.predicate.name}"
         is_target = partition == "targets"
         try:
@@ -122,10 +154,10 @@ class Database:
                              ELSE {_value(f"cells[{arity + 1}]")} END"""
             target = f"{self.target_count - 1} + row_number() OVER ()" if is_target else OBSERVED
             selection = f"SELECT {', '.join(arguments)}, {value}, {target}, {source}, position"
-            [(count,)] = self.rows(f"INSERT INTO {name} {selection} FROM ({cells.query})", cells.parameters)
+            [(count,)] = self.rows(f"INSERT INTO {name} {selection} FROM ({cells.query})")
         except (duckdb.InvalidInputException, duckdb.NotImplementedException) as error:
             raise InputError(f"{title}: {error}") from None
-        self._places.append(cells.place)
+        self._sources.append(cells)
         if is_target:
             listing.column_names = listing.column_names or cells.column_names
         unreadable = " OR ".join(f"a{i} IS NULL" for i in range(arity))
@@ -134,9 +166,7 @@ class Database:
             f"AND ({unreadable} OR value IS NULL OR value NOT BETWEEN 0 AND 1)"
         )
         if position is not None:
-            [(row,)] = self.rows(
-                f"SELECT cells FROM ({cells.query}) WHERE position = {position}", cells.parameters
-            )
+            [(row,)] = self.rows(f"SELECT cells FROM ({cells.query}) WHERE position = {position}")
             raise InputError(f"{cells.place} {position}: {_fault(row, listing.predicate, cells)}")
         return count
 
@@ -147,7 +177,7 @@ class Database:
             f"SELECT list([source, position, target] ORDER BY source, position) AS listed, {listing.columns} "
             f"FROM {name} GROUP BY ALL HAVING count(*) > 1 ORDER BY listed[2] LIMIT 1"
         )
-        first, second = (f"{self._places[source]} {position}" for source, position, _ in listed[:2])
+        first, second = (f"{self._sources[source].place} {position}" for source, position, _ in listed[:2])
         mixed = listed[0][2] == OBSERVED != listed[1][2]
         fault = "is both observed and a target" if mixed else "is listed twice"
         raise InputError(

@@ -34,7 +34,7 @@ class _Substitutions:
         join.refuse_beyond(room // (len(atoms) + 1), atoms)
         self.types = {name: join.bound[name][1] for name in variables(*atoms)}
         keys = [join.bound[name][0] for name in self.types]
-        columns = [f"row_number() OVER ({'ORDER BY ' * bool(keys)}{', '.join(keys)})::INTEGER - 1 AS id"]
+        columns = ["row_number() OVER ()::INTEGER - 1 AS id"]
         columns += [f"{key} AS v{i}" for i, key in enumerate(keys)]
         for i, (atom, alias) in enumerate(zip(atoms, aliases, strict=True)):
             if not atom.summed:

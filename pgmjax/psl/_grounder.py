@@ -32,8 +32,8 @@ def ground(rules: Sequence[Rule], predicates: Sequence[Predicate], drop_missing:
         for predicate in predicates:
             progress.detail = f"loading {predicate.name}"
             database.load(predicate)
+        database.refuse_dressed_constants()
         loaded = time.perf_counter()
-        database.connection.execute("SET preserve_insertion_order = false")
         room = min(database.memory() // BYTES_PER_ATOM, np.iinfo(np.int32).max)
         parts = []
         for number, rule in enumerate(rules, 1):
@@ -60,7 +60,7 @@ def _check_declared(rules: Sequence[Rule], predicates: Sequence[Predicate]) -> N
     for rule in rules:
         for atom in rule.formula.atoms:
             if atom.predicate not in declared:
-                close = get_close_matches(atom.predicate, declared, 1)
+                close = get_close_matches(atom.predicate, list(declared), 1)
                 hint = (
                     f"Did you mean {declared[close[0]].name}?" if close else "An empty table declares it too."
                 )
@@ -101,7 +101,7 @@ def _stack(rules: Sequence[Rule], parts: Sequence[GroundRules], target_count: in
 
 def _targets(database: Database, listing: Listing, rules: Sequence[Rule]) -> Targets:
     *arguments, values = database.columns(
-        f"SELECT {listing.columns}, value FROM {listing.table} WHERE target >= 0 ORDER BY target"
+        f"SELECT {listing.columns}, value FROM {listing.table} WHERE target >= 0"
     )
     count = len(values)
     judged = Judged(arguments, listing.first_target + np.arange(count), *np.full((2, count), np.nan))
@@ -109,8 +109,7 @@ def _targets(database: Database, listing: Listing, rules: Sequence[Rule]) -> Tar
         *others, target, observed, truth = database.columns(f"""
             SELECT {listing.columns}, coalesce(listed.target, {OBSERVED}),
                    coalesce(listed.value, 'NaN'), truth.value
-            FROM {listing.truth_table} truth LEFT JOIN {listing.table} listed USING ({listing.columns})
-            ORDER BY truth.source, truth.position""")
+            FROM {listing.truth_table} truth LEFT JOIN {listing.table} listed USING ({listing.columns})""")
         rest = target < 0
         judged.truth[target[~rest] - listing.first_target] = truth[~rest]
         judged = Judged(

@@ -67,10 +67,8 @@ class Join:
         tables = " ".join([" CROSS JOIN ".join(self._tables), *self._optional])
         return f"SELECT {', '.join(columns)} FROM {tables} WHERE {where}", self._parameters
 
-    def fetch(self, columns: Sequence[str], *conditions: str) -> list[np.ndarray]:
-        """The result's columns. Rows are sorted, because a parallel join has no order of its own."""
-        query, parameters = self.query([f"{column} AS c{i}" for i, column in enumerate(columns)], *conditions)
-        return self.database.columns(f"{query} ORDER BY ALL", parameters)
+    def fetch(self, columns: Sequence[str]) -> list[np.ndarray]:
+        return self.database.columns(*self.query([f"{column} AS c{i}" for i, column in enumerate(columns)]))
 
     def examples(self, count: int, *conditions: str) -> list[dict[str, Any]]:
         """The first few substitutions."""
@@ -90,8 +88,7 @@ class Join:
         most = start * min(self._most_rows(atoms, first, known) for first in atoms)
         if most <= limit:
             return
-        query, parameters = self.query(["1"])
-        if self.database.rows(f"SELECT count(*) FROM ({query} LIMIT {limit + 1})", parameters)[0][0] > limit:
+        if self.database.count_up_to(limit + 1, *self.query(["1"])) > limit:
             raise too_large(f"it has up to {most:,} ground rules, and there is room for {limit:,}")
 
     def _most_rows(self, atoms: Sequence[Atom], first: Atom, known: Sequence[str]) -> int:

@@ -103,8 +103,9 @@ class Program:
                 kinds = tuple(map(sql_type, listed_types[key][2]))
             elif arity or key in arities or key in partitions[1]:
                 kinds = (default_type,) * (arity or arities.get(key) or table_width(table))
-            else:
-                continue  # observed, but in no rule
+            else:  # in no rule, so it needs no loading; its name may still be what a misspelt rule meant
+                predicates.append(Predicate(name, (default_type,), open=False))
+                continue
             tables = [[partition[key][2]] if key in partition else [] for partition in partitions]
             predicates.append(Predicate(name, kinds, key in partitions[1], *tables))
         return ground(self.rules, predicates, drop_missing)

@@ -18,14 +18,16 @@ Table = Any
 
 _LINES = r"""
     SELECT position, string_split(line, E'\t') AS cells
-    FROM (SELECT position, trim(line, E' \t') AS line
+    FROM (SELECT position,
+                 CASE WHEN line < '!' OR suffix(line, ' ') OR suffix(line, E'\t')
+                      THEN trim(line, E' \t') ELSE line END AS line
           FROM (SELECT unnest(lines) AS line, generate_subscripts(lines, 1) AS position
-                FROM (SELECT string_split($content, E'\n') AS lines)))
+                FROM (SELECT string_split(text, E'\n') AS lines FROM content)))
     WHERE line != ''
 """
 _ROWS = """
     SELECT generate_subscripts(rows, 1) - 1 AS position, unnest(rows) AS cells
-    FROM (SELECT from_json($content, '[["VARCHAR"]]') AS rows)
+    FROM (SELECT from_json(text, '[["VARCHAR"]]') AS rows FROM content)
 """
 _FRACTIONAL = ("float", "double", "decimal")
 
@@ -35,10 +37,10 @@ class Cells:
     """A query with the columns `position` and `cells`."""
 
     query: str
-    parameters: dict[str, str]
     place: str  # completed by a position
     file_width: int | None = None  # a file's first line decides whether it has values
     column_names: tuple[str, ...] = ()
+    may_be_dressed: bool = False  # whether a file has quotes, or spaces beside tabs
 
 
 def read_cells(
@@ -46,7 +48,7 @@ def read_cells(
 ) -> Cells:
     """`title` names a table that is not a file; `types` are the SQL types of the atom's arguments."""
     if isinstance(table, str | os.PathLike):
-        return _file_cells(table, len(types))
+        return _file_cells(connection, table, len(types))
     if hasattr(table, "__arrow_c_stream__") or hasattr(table, "collect_schema"):
         return _frame_cells(connection, table, title, types)
     if isinstance(table, np.ndarray):
@@ -56,14 +58,20 @@ def read_cells(
     if isinstance(table, dict | bytes) or not isinstance(table, Iterable):
         raise InputError(f"{title}: expected a path, a frame or a list of rows, not {type(table).__name__}")
     rows = [row if isinstance(row, list | tuple | np.ndarray) else (row,) for row in table]
-    return Cells(_ROWS, {"content": json.dumps([list(map(_cell, row)) for row in rows])}, f"{title}, row")
+    _store(connection, json.dumps([list(map(_cell, row)) for row in rows]))
+    return Cells(_ROWS, f"{title}, row")
+
+
+def _store(connection: duckdb.DuckDBPyConnection, text: str) -> None:
+    # As a parameter of the query itself, the text would be split by DuckDB's slow constant folding.
+    connection.execute("CREATE OR REPLACE TEMP TABLE content AS SELECT $text AS text", {"text": text})
 
 
 def _cell(cell: object) -> str | None:
     return None if cell is None or (isinstance(cell, float) and cell != cell) else str(cell)
 
 
-def _file_cells(path: str | os.PathLike[str], arity: int) -> Cells:
+def _file_cells(connection: duckdb.DuckDBPyConnection, path: str | os.PathLike[str], arity: int) -> Cells:
     text = read_text(path)
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
@@ -71,7 +79,10 @@ def _file_cells(path: str | os.PathLike[str], arity: int) -> Cells:
     width = first[0].rstrip(" \t").count("\t") + 1 if first else arity
     if first and width == 1:
         _refuse_other_separators(path, text, first)
-    return Cells(_LINES, {"content": text}, f"{path}, line", width)
+    _store(connection, text)
+    return Cells(
+        _LINES, f"{path}, line", width, may_be_dressed=any(mark in text for mark in ('"', " \t", "\t "))
+    )
 
 
 _ENDS_WITH_VALUE = r"[^\n]*[^\s,;][ ,;]+(?:[01]|0?[.,]\d+|[01][.,]0*|\d(?:\.\d+)?[eE]-\d+)[ \t]*"
@@ -113,7 +124,7 @@ def _frame_cells(
             raise InputError(f"{title}: {_fractional_constants(f'the column {name!r}')}")
         cells.append(f"#{index + 1}::VARCHAR")
     query = f"SELECT row_number() OVER () - 1 AS position, [{', '.join(cells)}] AS cells FROM frame"
-    return Cells(query, {}, f"{title}, row", column_names=tuple(relation.columns[: len(types)]))
+    return Cells(query, f"{title}, row", column_names=tuple(relation.columns[: len(types)]))
 
 
 def _has_fractions(relation: duckdb.DuckDBPyRelation, index: int) -> bool:

@@ -1,0 +1,19 @@
+"""PSL 2.4 at its defaults, from files to files: `python -m benchmarks.run_psl CONFIG OUTPUT`."""
+
+import sys
+
+import pslpython.runtime
+
+
+def main(config_path: str, output: str) -> None:
+    pslpython.runtime._init()
+    from org.linqs.psl.runtime import Runtime, RuntimeConfig
+
+    config = RuntimeConfig.fromFile(config_path)
+    config.options.put("runtime.inference.output.results.dir", output)
+    config.options.put("runtime.log.level", "DEBUG")  # for the number of terms; it adds a few lines per rule
+    Runtime().run(config, False)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,30 @@
+import jax
+import pytest
+
+from pgmjax.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilations(tmp_path_factory):
+    """Workers share a compilation cache, which also keeps the command out of the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if base.name.startswith("popen-") else base) / "compiled"
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture(params=["float32", "float64"])
+def precision(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `pgmjax` and returns its status, standard output and standard error."""
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
