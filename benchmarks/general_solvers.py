@@ -3,12 +3,14 @@
 python -m benchmarks.general_solvers SOLVER CONFIG ENERGY SECONDS
 
 Prints the time of the first, and so loosest, tolerance at which the solver is as accurate as pgmjax promises:
-within 1e-4 of ENERGY, relatively, and of the hard rules. Building the matrices is not timed.
+within 1e-4 of ENERGY, relatively, and of the hard rules; and within 1e-3 an atom of `optimum.npy`, if that
+lies beside the config. Building the matrices is not timed.
 """
 
 import json
 import sys
 import time
+from pathlib import Path
 
 import clarabel
 import numpy as np
@@ -22,7 +24,7 @@ ACCURACY = 1e-4
 
 
 class QuadraticProgram:
-    """Minimise `x'Px / 2 + q'x` subject to `low <= A x <= high`; `x` is the targets, then one slack per hinge."""
+    """Minimise `x'Px / 2 + q'x` where `low <= A x <= high`; `x` is the targets, then a slack per hinge."""
 
     def __init__(self, config: str):
         project = pj.Project.load(config)
@@ -30,6 +32,8 @@ class QuadraticProgram:
         # The peers get the simplest presolve for free: terms that cannot bind are dropped.
         binds = (terms.matrix.maximum(0).sum(axis=1) + terms.offset > 0) | (terms.rule == EQUALITY)
         self.matrix, self.offset, rule = terms.matrix[binds], terms.offset[binds], terms.rule[binds]
+        optimum = Path(config).with_name("optimum.npy")
+        self.optimum = np.load(optimum) if optimum.exists() else None
         self.soft, self.equal = rule >= 0, rule == EQUALITY
         self.weight, self.squared = project.program.weights[rule[self.soft]], terms.squared[rule[self.soft]]
         self.targets, hinges = self.matrix.shape[1], len(self.weight)
@@ -46,6 +50,8 @@ class QuadraticProgram:
         self.high = np.r_[-self.offset, np.ones(self.targets), np.full(bounded.sum() - self.targets, np.inf)]
 
     def is_accurate(self, x: np.ndarray, energy: float) -> bool:
+        if self.optimum is not None and abs(x[: self.targets] - self.optimum).max() > 10 * ACCURACY:
+            return False
         residual = self.matrix @ np.clip(x[: self.targets], 0, 1) + self.offset
         distance = np.where(self.equal, abs(residual), np.maximum(residual, 0))
         found = self.weight @ distance[self.soft] ** (1 + self.squared)
@@ -87,7 +93,7 @@ SOLVERS = {"OSQP": solve_with_osqp, "Clarabel": solve_with_clarabel}
 
 def main(solver: str, config: str, energy: float, limit: float) -> None:
     program = QuadraticProgram(config)
-    for tolerance in 1e-2, 1e-3, 1e-4, 1e-5, 1e-6:
+    for tolerance in 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10:
         print(
             "started", flush=True
         )  # a factorisation ignores the time limit, so the caller keeps a clock too

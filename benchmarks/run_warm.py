@@ -38,6 +38,7 @@ def main(config: str, psl_output: Path) -> None:
         result["energy_of_psl_state"] = float(exact.energy(psl_state))
         if not exact.has_linear_rules:  # otherwise the optimum need not be unique
             optimum = np.asarray(pj.map_state(exact, pj.ADMM(tolerance=1e-8)).value)
+            np.save(Path(config).with_name("optimum.npy"), optimum)
             result["error"] = float(abs(np.asarray(solution.value) - optimum).max())
             result["psl_error"] = float(abs(psl_state - optimum).max())
     print(json.dumps(result))

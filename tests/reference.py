@@ -34,7 +34,7 @@ class Arrays:
         return np.r_[0, g @ np.asarray(y, float) - h, abs(e @ np.asarray(y, float) - f)].max()
 
     def optimum(self):
-        """The best state, or None if there is none. Each hinge becomes a variable above its affine part and 0."""
+        """The best state, or None. Each hinge is a variable above its affine part and 0."""
         (g, h), (e, f) = self.inequalities, self.equalities
         m, n = self.matrix.shape
         rows = [[e, None], [g, None], [self.matrix, -sparse.eye(m)], [None, -sparse.eye(m)]]

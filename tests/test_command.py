@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -67,8 +68,10 @@ def test_the_files_and_flags_of_psl_2_3(command, tmp_path, monkeypatch):
     }.items():
         Path(name).write_text(text)
     status, printed, log = command(
-        *["psl", "-m", "m.psl", "-d", "data/m.data", "--infer", "-o", "out", "-p", "psl.properties", "-4j", "x", "--postgres", "--h2path", "y"],
-        *["--eval", "org.linqs.psl.evaluation.statistics.DiscreteEvaluator", "--satisfaction", "s.txt", "--groundrules"],
+        *shlex.split(
+            "psl -m m.psl -d data/m.data --infer -o out -p psl.properties -4j x --postgres --h2path y"
+        ),
+        *shlex.split("--eval org.linqs.psl.evaluation.DiscreteEvaluator --satisfaction s.txt --groundrules"),
     )
     assert status == 0
     assert Path("out/BLOOM.txt").read_text() == "a\t0.6\nb\t0.3\n"
@@ -144,6 +147,12 @@ def test_malformed_configs(name, text, message, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(pj.InputError, match=message):
         pj.Project.load(tmp_path / name)
+
+
+def test_auc_counts_ties_evenly_and_says_so(command, config):
+    bloom = {"targets": [["a"], ["b"]], "truth": [["a", 1], ["b", 0]], "evaluations": ["AUCEvaluator"]}
+    _, printed, log = command("psl", "-c", config(predicates={"Sunny/1": {}, "Bloom/1": bloom}))
+    assert "AUROC: 0.500000" in printed and "PSL's AUC for Bloom may differ" in log
 
 
 def test_no_output_unless_all_of_it_is_good(command, config):

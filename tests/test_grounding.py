@@ -206,6 +206,13 @@ def test_weights_and_targets_keep_their_order():
     assert grounding.atom_names([0, -1]) == ["B('y')", "A('z')"]
 
 
+def test_integer_ids_equal_their_constants():
+    program = pj.Program("1: Plot(X) & (X == '07') -> P(X)\n0.5: !P(X)")
+    with pytest.warns(pj.ProgramWarning, match="never equals a constant"):
+        grounding = program.ground(observations={"Plot": [7, 8]}, targets={"P": [7, 8]}, types=int)
+    assert pj.map_state(grounding.mrf).value.tolist() == [1, 0]
+
+
 def test_nothing_to_infer():
     grounding = pj.Program("1: !P(X)").ground(targets={"P": []})
     solution = pj.map_state(grounding.mrf)

@@ -97,7 +97,7 @@ def test_mangled_rules_parse_or_raise_input_error():
     rng = random.Random(0)
     seeds = [
         "2.5: A(X, 'b') & !B(X) & (X != Y) & A(X, Y) -> C(Y) | ~D(X) ^2",
-        "@Min[|K|, 2] * A(X, +K) / (1 + 2) - (B(X) - 0.5) + (X % 'a') >= 1e-1 . {K: C(K) & (!D(K) | E(X, K))}",
+        "@Min[|K|, 2] * A(X, +K) / (1 + 2) - (B(X) - 0.5) + (X % 'a') >= 1e-1 . {K: C(K) & (!D(K)|E(X, K))}",
     ]
     outcomes = set()
     for _ in range(3000):

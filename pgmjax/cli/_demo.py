@@ -41,7 +41,7 @@ def run(_flags: argparse.Namespace) -> None:
     print(f"\n{summary(grounding, solution)}.")
 
 
-def _likeness(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str, float]]:
+def _likeness(pairs: Iterable[tuple[str, ...]]) -> list[tuple[str, str, float]]:
     """Unrelated strings have about a third of their letters in common, which counts for nothing."""
     ratios = ((a, b, SequenceMatcher(None, a.lower(), b.lower()).ratio()) for a, b in pairs)
     return [(a, b, min(2.2 * (ratio - 0.3), 1)) for a, b, ratio in ratios if ratio > 0.3]

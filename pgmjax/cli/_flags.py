@@ -8,7 +8,6 @@ UNUSED_FLAGS = ("--h2path", "--postgres", "--log", "--log4j", "--skipAtomCommit"
 
 
 def add_psl_flags(parser: argparse.ArgumentParser) -> None:
-    optional = {"nargs": "?", "const": ""}
     add = parser.add_argument_group("the program").add_argument
     add("-c", "--config", type=Path, metavar="FILE", help="a PSL 2.4 config, in JSON or YAML")
     add("-m", "--model", type=Path, metavar="FILE", help="a .psl file of rules, with --data")
@@ -18,8 +17,8 @@ def add_psl_flags(parser: argparse.ArgumentParser) -> None:
     add("-int", "--int-ids", action="store_true", help="arguments without a declared type are integers")
 
     add = parser.add_argument_group("the run").add_argument
-    add("-i", "--infer", **optional, metavar="METHOD", help="find the MAP state")
-    add("-l", "--learn", **optional, metavar="METHOD", help="learn weights (not supported yet)")
+    add("-i", "--infer", nargs="?", const="", metavar="METHOD", help="find the MAP state")
+    add("-l", "--learn", nargs="?", const="", metavar="METHOD", help="learn weights (not supported yet)")
     add(
         "-e",
         "--eval",
@@ -41,12 +40,18 @@ def add_psl_flags(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the energy, certificate, timings and metrics as JSON",
     )
-    add("--groundrules", **optional, metavar="FILE", help="list the ground rules")
-    add("--satisfaction", **optional, metavar="FILE", help="list them with how well each is satisfied")
+    add("--groundrules", nargs="?", const="", metavar="FILE", help="list the ground rules")
+    add(
+        "--satisfaction",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="list them with how well each is satisfied",
+    )
 
     add = parser.add_argument_group("accepted for PSL's sake, and unused").add_argument
     add("--h2path", metavar="PATH")
-    add("--postgres", **optional, metavar="DB")
+    add("--postgres", nargs="?", const="", metavar="DB")
     add("--log", metavar="LEVEL")
     add("-4j", "--log4j", metavar="FILE")
     add("--skipAtomCommit", action="store_const", const="")

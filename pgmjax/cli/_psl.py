@@ -76,8 +76,9 @@ def run(flags: argparse.Namespace) -> None:
 
 def summary(grounding: Grounding, solution: "Solution") -> str:
     return (
-        f"{len(solution.value):,} targets, {grounding.ground_rules:,} ground rules: energy {solution.energy:.7g} "
-        f"in {int(solution.steps):,} steps, with gap {solution.gap:.0e} and violation {solution.violation:.0e}"
+        f"{len(solution.value):,} targets, {grounding.ground_rules:,} ground rules: "
+        f"energy {solution.energy:.7g} in {int(solution.steps):,} steps, "
+        f"with gap {solution.gap:.0e} and violation {solution.violation:.0e}"
     )
 
 

@@ -33,7 +33,7 @@ class Certificate(NamedTuple):
 
 
 class _TermTotals(NamedTuple):
-    """A term is displaced if its dual puts it on its kink and it is not: by how far its atoms must each move."""
+    """Displacement is how far a term's atoms must each move to reach the kink where its dual puts it."""
 
     cost: Scalar
     gap: Scalar
@@ -71,7 +71,7 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
     optimal = (
         (gap <= tolerance)
         & (terms.worst_violation <= tolerance)
-        # A small gap says little about lightly weighted atoms, so the other tests are free of the weights' scale.
+        # A small gap says little about lightly weighted atoms, so the other tests are free of scale.
         & (terms.worst_displacement <= ATOM_SLACK * tolerance)
         & (terms.displacement <= (PATH_SLACK + terms.linear_distance + own.linear_distance) * tolerance)
         & (own.worst_kink_pull <= FORCE_SLACK * tolerance)

@@ -20,7 +20,7 @@ def describe_conflict(mrf: HingeMRF, solution: Solution) -> str:
 
 
 def conflicting_terms(mrf: HingeMRF, solution: Solution) -> Int[np.ndarray, " terms"]:
-    """The hard terms that weigh most in the proof of infeasibility, which such a solution keeps as its dual."""
+    """The hard terms that weigh most in the proof of infeasibility, which the solution keeps as its dual."""
     if int(solution.steps) == 0:
         return np.zeros(0, int)
     ray, origin = np.asarray(solution.state.dual), np.asarray(mrf.plan.couplings.origin)

@@ -1,10 +1,13 @@
 """Sparse matrices in the padded form that XLA multiplies fastest. Built on the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
+
+Stored = Any
+"""A NumPy array as it is built, and a JAX array once it is in a model."""
 
 SMALLEST_SIZE = 64
 NARROW, WIDE = 4, 8
@@ -16,15 +19,15 @@ FREE_PADDING = 4096
 class Block(NamedTuple):
     """Rows of one width. Padding has the coefficient 0."""
 
-    columns: Int[np.ndarray, "width rows"]
-    coefficients: Float[np.ndarray, "width rows"]
+    columns: Int[Stored, "width rows"]
+    coefficients: Float[Stored, "width rows"]
 
 
 class Chunks(NamedTuple):
     """Rows of any length, cut into chunks of one width, so that a hub costs no more than its entries."""
 
     block: Block
-    row: Int[np.ndarray, " chunks"]
+    row: Int[Stored, " chunks"]
 
 
 def rounded_up(size: int) -> int:

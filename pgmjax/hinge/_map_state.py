@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._errors import InputError, SolveError
@@ -75,13 +76,13 @@ def _solve(mrf: HingeMRF, solver: ADMM, start: Solution | State | None, evidence
         limits = Limits(tolerance, *map(np.int32, (polish_steps, max_steps, pause_after)))  # pyright: ignore
         return advance(mrf.plan, conditions, run, limits, schedule)
 
-    if isinstance(status, jax.core.Tracer):
+    if isinstance(status, Tracer):
         return _finish(mrf.variable, resume(run, max_steps), mrf.weights.dtype)
     # Outside a trace the loop pauses now and then, to report progress and to let Ctrl-C through.
     stride = max(WORK_BETWEEN_REPORTS // size, 1)
     with Progress("solving") as progress:
         while int((run := resume(run, int(run.steps) + stride)).status) == RUNNING:
-            progress.detail = f"at step {int(run.steps):,}: gap {run.gap:.1e}, violation {run.violation:.1e}"
+            progress.detail = _standing(run)
     return _finish(mrf.variable, run, mrf.weights.dtype)
 
 
@@ -127,8 +128,12 @@ def _finish(variable: Int[Array, " targets"], run: Run, dtype: np.dtype) -> Solu
     return Solution(value, energy, gap, violation, run.steps, run.status, state)
 
 
+def _standing(run: Run | Solution) -> str:
+    return f"at step {int(run.steps):,}: gap {run.gap:.1e}, violation {run.violation:.1e}"
+
+
 def _checked(mrf: HingeMRF, solution: Solution) -> Solution:
-    if isinstance(solution.status, jax.core.Tracer):
+    if isinstance(solution.status, Tracer):
         messages = [EXPLANATIONS.get(status, "") for status in Status]
         return eqx.branched_error_if(solution, solution.status != Status.converged, solution.status, messages)
     status = Status(int(solution.status))
@@ -138,5 +143,5 @@ def _checked(mrf: HingeMRF, solution: Solution) -> Solution:
     if status == Status.infeasible:
         message += describe_conflict(mrf, solution)
     elif status == Status.out_of_steps:
-        message += f" (after {int(solution.steps):,} steps: gap {solution.gap:.1e}, violation {solution.violation:.1e})"
+        message += f" ({_standing(solution)})"
     raise SolveError(message, solution)

@@ -8,9 +8,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import InputError
+from ._layout import Stored
 from ._plan import Plan
 from ._presolve import presolve
 from ._terms import EQUALITY, Terms, check_weights, terms_from_arrays
@@ -20,11 +22,11 @@ from ._xla import add_at, take
 class TermArrays(NamedTuple):
     """The ground rules as they were given, one entry for each atom of each."""
 
-    term: Int[Array, " entries"]
-    atom: Int[Array, " entries"]
-    coefficient: Float[Array, " entries"]
-    offset: Float[Array, " terms"]
-    rule: Int[Array, " terms"]
+    term: Int[Stored, " entries"]
+    atom: Int[Stored, " entries"]
+    coefficient: Float[Stored, " entries"]
+    offset: Float[Stored, " terms"]
+    rule: Int[Stored, " terms"]
 
 
 class HingeMRF(eqx.Module):
@@ -54,7 +56,7 @@ class HingeMRF(eqx.Module):
         inequalities: tuple[Any, ArrayLike] | None = None,
         equalities: tuple[Any, ArrayLike] | None = None,
     ) -> "HingeMRF":
-        """The model whose term `j` costs `weight * max(0, matrix[j] @ y + offsets[j]) ** (2 if squared else 1)`.
+        """The model whose term `j` costs `weight * max(0, matrix[j] @ y + offsets[j])`, perhaps squared.
 
         Args:
             matrix: Dense or SciPy sparse, with a row for each term and a column for each target.
@@ -73,17 +75,16 @@ class HingeMRF(eqx.Module):
         return self.variable.shape[-1]
 
     def __repr__(self) -> str:
-        return f"HingeMRF({self.target_count:,} targets, {self.terms.rule.shape[-1]:,} terms, {self.weights.shape[-1]:,} weights)"
+        terms, weights = self.terms.rule.shape[-1], self.weights.shape[-1]
+        return f"HingeMRF({self.target_count:,} targets, {terms:,} terms, {weights:,} weights)"
 
     def with_weights(self, weights: Float[ArrayLike, " rules"]) -> Self:
         """The same grounding under other weights."""
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(weights)):
+        if not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(weights)):
             weights = _representable(check_weights(weights, len(self.weights)), self.weights.dtype)
         weights = jnp.asarray(weights, self.weights.dtype)
         if weights.shape != self.weights.shape:
-            raise InputError(
-                f"expected {len(self.weights)} weight(s), one for each weighted rule; found shape {weights.shape}"
-            )
+            raise InputError(f"expected {len(self.weights)} weight(s); found shape {weights.shape}")
         return eqx.tree_at(lambda mrf: mrf.weights, self, weights)
 
     def energy(self, y: Float[ArrayLike, " targets"]) -> Float[Array, ""]:
@@ -135,12 +136,12 @@ def build_mrf(
     weights: ArrayLike,
     namer: Callable[[int], str] | None = None,
 ) -> HingeMRF:
-    """Move a problem to the device, in JAX's default precision. `namer` spells out a term for error messages."""
+    """Move a problem to the device, in JAX's default precision. `namer` spells out a term for errors."""
     dtype, matrix = jnp.result_type(float), terms.matrix
     term = np.repeat(np.arange(len(terms.rule), dtype=np.int32), np.diff(matrix.indptr))
     arrays = TermArrays(
         term, matrix.indices.astype(np.int32, copy=False), matrix.data, terms.offset, terms.rule
-    )  # pyright: ignore[reportArgumentType]
+    )
     leaves = check_weights(weights, len(terms.squared)), terms.squared, arrays, variable, plan
     with jax.ensure_compile_time_eval():  # a grounding keeps its model, even if first asked under a trace
         leaves = jax.tree.map(

@@ -38,7 +38,7 @@ class Pieces(NamedTuple):
     def minimise(
         self, force: Variables, y: Variables, stiffness: Variables | float
     ) -> tuple[Variables, Choice]:
-        """The `z` in [0, 1] that minimises `cost(z) + force * z + stiffness / 2 * (z - y)**2`, and its piece."""
+        """The `z` that minimises `cost(z) + force * z + stiffness / 2 * (z - y)**2`, and its piece."""
         piece = self._last_where(
             lambda piece: (
                 take(self.start_slope, piece) + force + stiffness * (take(self.start, piece) - y) < 0
@@ -63,15 +63,17 @@ def weigh_pieces(knots: Knots, weights: Float[Array, " rules"]) -> Pieces:
     dtype = weights.dtype
     hinges = add_at(4 * len(knots.start), knots.slot, take(weights, knots.rule) * knots.scale.astype(dtype))
     start, end = knots.start.astype(dtype), knots.end.astype(dtype)
-    items = hinges.reshape(-1, 2, 2), start, end, jnp.asarray(knots.is_last)
+    items = hinges.reshape(-1, 2, 2), start, end, knots.is_last
     # Rising hinges accumulate forwards and falling ones backwards, so a flat piece comes out exactly flat.
     rising = _running_totals(
         lambda hinges, start, *_: (start == 0, _expand(hinges[0], start, 1)), items, False
     )
     falling = _running_totals(lambda hinges, _, end, last: (last, _expand(hinges[1], end, -1)), items, True)
     quadratic, linear, constant = map(jnp.add, rising, falling)
-    bounds = map(jnp.asarray, (knots.first, knots.last, knots.search_depth))
-    return Pieces(*bounds, start, end, 2 * quadratic * start + linear, quadratic, linear, constant)
+    start_slope = 2 * quadratic * start + linear
+    return Pieces(
+        knots.first, knots.last, knots.search_depth, start, end, start_slope, quadratic, linear, constant
+    )
 
 
 def _expand(weights: Float[Array, "2"], root: Float[Array, ""], sign: int) -> Polynomial:
@@ -92,10 +94,11 @@ def _running_totals(
         return tuple(new + jnp.where(restart, 0, old) for old, new in zip(total, more, strict=True))
 
     def sequential(*items: Array) -> Polynomial:
-        zero = (jnp.zeros((), items[0].dtype),) * 3
-        return lax.scan(lambda total, item: (extend(total, *read(*item)),) * 2, zero, items, reverse=reverse)[
-            1
-        ]
+        def step(total: Polynomial, item: tuple[Array, ...]) -> tuple[Polynomial, Polynomial]:
+            total = extend(total, *read(*item))
+            return total, total
+
+        return lax.scan(step, (jnp.zeros((), items[0].dtype),) * 3, items, reverse=reverse)[1]
 
     def parallel(*items: Array) -> Polynomial:
         return lax.associative_scan(

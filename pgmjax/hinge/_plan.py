@@ -5,10 +5,9 @@ In every `rule` array, the number after the last rule means hard, and the next o
 
 from typing import NamedTuple
 
-import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ._layout import Block, Chunks
+from ._layout import Block, Chunks, Stored
 
 
 class Couplings(NamedTuple):
@@ -17,43 +16,43 @@ class Couplings(NamedTuple):
     blocks: tuple[Block, ...]  # the first rows of the matrix
     long_rows: Chunks | None  # the rest
     transposed: Chunks
-    offset: Float[np.ndarray, " terms"]
-    row_size: Float[np.ndarray, " terms"]  # the sum of a row's absolute coefficients, or 1 if it has none
-    squared: Bool[np.ndarray, " terms"]
-    origin: Int[np.ndarray, "2 terms"] | None  # a hard ground rule for each hard side; None without any
+    offset: Float[Stored, " terms"]
+    row_size: Float[Stored, " terms"]  # the sum of a row's absolute coefficients, or 1 if it has none
+    squared: Bool[Stored, " terms"]
+    origin: Int[Stored, "2 terms"] | None  # a hard ground rule for each hard side; None without any
     # Each ground rule adds its rule's weight to one side, at a slot of the shape (2, terms).
-    slot: Int[np.ndarray, " sources"]
-    rule: Int[np.ndarray, " sources"]
+    slot: Int[Stored, " sources"]
+    rule: Int[Stored, " sources"]
 
 
 class Knots(NamedTuple):
     """Where each variable's own cost changes from one polynomial to the next."""
 
-    first: Int[np.ndarray, " variables"]  # a variable's pieces are consecutive
-    last: Int[np.ndarray, " variables"]
-    search_depth: Int[np.ndarray, ""]  # the bits of the largest `last - first`
-    start: Float[np.ndarray, " pieces"]
-    end: Float[np.ndarray, " pieces"]
-    is_last: Bool[np.ndarray, " pieces"]
+    first: Int[Stored, " variables"]  # a variable's pieces are consecutive
+    last: Int[Stored, " variables"]
+    search_depth: Int[Stored, ""]  # the bits of the largest `last - first`
+    start: Float[Stored, " pieces"]
+    end: Float[Stored, " pieces"]
+    is_last: Bool[Stored, " pieces"]
     # Each ground rule adds `weight * scale` of a unit hinge, at a slot of the shape (pieces, 2, 2): rising
     # from the piece's start or falling to its end, and linear or squared.
-    slot: Int[np.ndarray, " sources"]
-    rule: Int[np.ndarray, " sources"]
-    scale: Float[np.ndarray, " sources"]
-    constant: Float[np.ndarray, " rules"]  # what each rule costs beyond those hinges, at weight 1
+    slot: Int[Stored, " sources"]
+    rule: Int[Stored, " sources"]
+    scale: Float[Stored, " sources"]
+    constant: Float[Stored, " rules"]  # what each rule costs beyond those hinges, at weight 1
 
 
 class Incidence(NamedTuple):
     """The weighted rules that touch each variable, with the sum of their coefficients' sizes."""
 
-    variable: Int[np.ndarray, " pairs"]
-    rule: Int[np.ndarray, " pairs"]
-    strength: Float[np.ndarray, " pairs"]
+    variable: Int[Stored, " pairs"]
+    rule: Int[Stored, " pairs"]
+    strength: Float[Stored, " pairs"]
 
 
 class Plan(NamedTuple):
-    squared: Bool[np.ndarray, " rules"]
-    initial: Float[np.ndarray, " variables"]
+    squared: Bool[Stored, " rules"]
+    initial: Float[Stored, " variables"]
     couplings: Couplings
     knots: Knots
     incidence: Incidence

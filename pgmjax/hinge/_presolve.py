@@ -42,7 +42,7 @@ def _substitute_ties(terms: Terms) -> tuple[Int[np.ndarray, " atoms"], Terms]:
     equalities = np.flatnonzero(terms.rule == EQUALITY)
     first, end = matrix.indptr[equalities], matrix.indptr[equalities + 1]
     first = first[(end - first == 2) & (terms.offset[equalities] == 0)]
-    first = first[(matrix.data[first] == -matrix.data[first + 1]) & (matrix.data[first] != 0)]
+    first = first[(matrix.data[first] + matrix.data[first + 1] == 0) & (matrix.data[first] != 0)]
     entries = matrix.data, matrix.indices, matrix.indptr
     if len(first):
         from scipy.sparse.csgraph import connected_components  # slow to import, and seldom needed
@@ -126,7 +126,9 @@ def _couplings(terms: Terms, rows: Rows) -> Couplings:
 
     # Lay the kept rows out by width. The layout's gaps are filled from an extra, empty row.
     widths = block_widths(np.diff(matrix.indptr)[kept])
-    groups = {width: kept[widths == width] for width in np.flatnonzero(np.bincount(widths))} or {1: kept}
+    groups = {width: kept[widths == width] for width in np.flatnonzero(np.bincount(widths)).tolist()} or {
+        1: kept
+    }
     layout = np.concatenate([padded(members, len(rows)) for members in groups.values()])
     matrix.resize((len(rows) + 1, terms.atom_count))
     matrix = matrix[layout]

@@ -57,7 +57,7 @@ class Problem(NamedTuple):
 
 def weigh(plan: Plan, conditions: Conditions) -> Problem:
     """The problem in the precision of the conditions. Arrays with an entry for each term keep the plan's."""
-    couplings, incidence, squared = plan.couplings, plan.incidence, jnp.asarray(plan.squared)
+    couplings, incidence, squared = plan.couplings, plan.incidence, plan.squared
     weights, held = conditions
     count, dtype = len(held), held.dtype
     sides = add_at(2 * len(couplings.offset), couplings.slot, take(weights, couplings.rule))

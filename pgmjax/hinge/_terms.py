@@ -1,6 +1,7 @@
 """Ground rules as a sparse matrix on the host."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -23,7 +24,11 @@ class Terms(NamedTuple):
 
     @property
     def atom_count(self) -> int:
-        return self.matrix.shape[1]  # pyright: ignore[reportOptionalSubscript]
+        return np.shape(self.matrix)[1]
+
+
+def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
+    return cast(csr_array, vstack(matrices, "csr"))
 
 
 def check_weights(weights: ArrayLike, count: int) -> Float[np.ndarray, " rules"]:
@@ -65,16 +70,14 @@ def terms_from_arrays(
     ):
         if constraints is not None:
             rows, bounds = _affine(name, *constraints)
-            if rows.shape[1:] != soft.shape[1:]:
-                raise InputError(
-                    f"`{name}` has shape {rows.shape} and `matrix` {soft.shape}; both need a column for each target"
-                )
+            if np.shape(rows)[1] != np.shape(soft)[1]:
+                raise InputError(f"`{name}` and `matrix` both need a column for each target")
             parts.append((rows, -bounds, np.full(len(bounds), kind)))
     matrices, offset_parts, rule_parts = zip(*parts, strict=True)
-    stacked = vstack(matrices, "csr")
-    stacked.sum_duplicates()
     flags = np.broadcast_to(squared, rule_count).astype(bool)
-    return Terms(stacked, np.concatenate(offset_parts), np.concatenate(rule_parts).astype(np.int32), flags)
+    return Terms(
+        stack_rows(matrices), np.concatenate(offset_parts), np.concatenate(rule_parts).astype(np.int32), flags
+    )
 
 
 def _affine(name: str, matrix: Any, constants: ArrayLike) -> tuple[csr_array, Float[np.ndarray, " rows"]]:
@@ -86,4 +89,5 @@ def _affine(name: str, matrix: Any, constants: ArrayLike) -> tuple[csr_array, Fl
     constants = np.broadcast_to(constants, shape[:1]).astype(float)
     if not (np.isfinite(rows.data).all() and np.isfinite(constants).all()):
         raise InputError(f"`{name}` and its constants must be finite")
+    rows.sum_duplicates()
     return rows, constants

@@ -57,7 +57,10 @@ def joined(parts: Sequence[Vector]) -> Vector:
     """`concatenate`. One loop over several sources does not vectorise, so an empty scatter ends each."""
     if len(parts) == 1:
         return parts[0]
-    indices, zeros = jnp.asarray(np.int32([0, 1])), jnp.asarray(np.array([0.0, -0.0], parts[0].dtype))
+    indices, zeros = (
+        jnp.asarray(np.arange(2, dtype=np.int32)),
+        jnp.asarray(np.array([0.0, -0.0], parts[0].dtype)),
+    )
     return jnp.concatenate([_scatter_add(part, indices, zeros) for part in parts])
 
 

@@ -26,7 +26,7 @@ _SETTINGS = {
 
 @dataclass
 class Listing:
-    """A predicate's atoms: a table of the arguments `a0, a1, ...`, `value`, `target`, `source` and `position`."""
+    """A predicate's table: the arguments `a0, a1, ...`, then `value`, `target`, `source` and `position`."""
 
     predicate: Predicate
     table: str
@@ -111,7 +111,7 @@ class Database:
             self._refuse_repeats(listing, listing.truth_table)
 
     def refuse_dressed_constants(self) -> None:
-        """Quotes and spaces are part of a constant, so a file that a spreadsheet quoted would match nothing."""
+        """Quotes and spaces are part of a constant, so a file with quoted cells would match nothing."""
         suspects = [source for source, cells in enumerate(self._sources) if cells.may_be_dressed]
         columns = [
             f"SELECT a{i} AS constant, source, position FROM {table}"
@@ -206,7 +206,8 @@ def _fault(row: list[str | None], predicate: Predicate, cells: Cells) -> str:
     shown = repr("\t".join(map(str, row))) if cells.file_width else repr(row)
     if len(row) not in (arity, arity + 1):
         hint = "; only tabs separate columns" if cells.file_width and len(row) == 1 else ""
-        return f"expected {arity} argument(s) of {predicate.name} and an optional value, found {len(row)} column(s) in {shown}{hint}"
+        expected = f"{arity} argument(s) of {predicate.name} and an optional value"
+        return f"expected {expected}, found {len(row)} column(s) in {shown}{hint}"
     if cells.file_width and len(row) != cells.file_width:
         return f"{shown} has {len(row)} column(s), but the first line has {cells.file_width}"
     for column, (cell, kind) in enumerate(zip(row, (*predicate.types, REAL), strict=False), 1):

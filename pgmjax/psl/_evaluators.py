@@ -58,11 +58,24 @@ class Evaluator:
             raise InputError(f"the category indexes {self.categories} do not fit {arity} argument(s)")
         return [i for i in range(arity) if i not in self.categories and i - arity not in self.categories]
 
-    def score(self, judged: Judged, state: Float[np.ndarray, " targets"]) -> Metrics:
+    def depends_on_ties(self, judged: Judged, state: Float[np.ndarray, " targets"]) -> bool:
+        """Whether a positive and a negative atom have one score, which PSL's AUC does not treat fairly."""
+        if self.kind != "auc":
+            return False
+        predicted, truth = self._compared(judged, state)
+        return bool(
+            np.intersect1d(predicted[truth > self.threshold], predicted[truth <= self.threshold]).size
+        )
+
+    def _compared(self, judged: Judged, state: Float[np.ndarray, " targets"]) -> tuple[Values, Values]:
+        """Predictions and truth, with NaN where an atom does not count."""
         is_target = judged.target >= 0
         predicted = judged.observed.copy() if self.include_observed else np.full(len(is_target), np.nan)
         predicted[is_target] = state[judged.target[is_target]]
-        truth = np.nan_to_num(judged.truth) if self.close_truth else judged.truth
+        return predicted, np.nan_to_num(judged.truth) if self.close_truth else judged.truth
+
+    def score(self, judged: Judged, state: Float[np.ndarray, " targets"]) -> Metrics:
+        predicted, truth = self._compared(judged, state)
         if self.kind == "categorical":
             entities = [judged.arguments[i] for i in self.entity_positions(len(judged.arguments))]
             return _categorical(entities, predicted, truth)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import coo_array, csr_array, vstack
+from scipy.sparse import coo_array, csr_array
 
 from .._errors import EXAMPLES_SHOWN, InputError, warn
+from ..hinge._terms import stack_rows
 from ._database import Database
 from ._ground_rules import OBSERVED_TOLERANCE, GroundRules, warn_broken_by_observations
 from ._join import Join
@@ -125,7 +126,7 @@ def ground_arithmetic(database: Database, rule: Rule, formula: Arithmetic, room:
         for side in sides
     ]
     return GroundRules(
-        vstack([half.matrix for half in halves], "csr"), np.concatenate([half.offset for half in halves])
+        stack_rows([half.matrix for half in halves]), np.concatenate([half.offset for half in halves])
     )
 
 

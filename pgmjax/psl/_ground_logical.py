@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from .._errors import EXAMPLES_SHOWN, InputError, some_of, warn
+from .._errors import EXAMPLES_SHOWN, InputError, warn
 from ._database import OBSERVED, Database, atom_text
 from ._ground_rules import OBSERVED_TOLERANCE, GroundRules, warn_broken_by_observations
 from ._join import Join
@@ -75,7 +75,9 @@ def _report_missing(join: Join, rule: Rule, atom: Atom, target: str, count: int,
         )
         for values in join.examples(EXAMPLES_SHOWN, f"{target} = {MISSING}")
     )
-    message = f"{count:,} ground rule(s) need an atom that is neither a target nor observed: {some_of(list(needed), len(needed))}"
+    message = (
+        f"{count:,} ground rule(s) need an atom that is neither a target nor observed: {', '.join(needed)}"
+    )
     if not drop:
         raise InputError(f"{message}. List each such atom, or add a predicate to the body that excludes it")
     warn(f"in {rule.label}, {message}. They are left out")

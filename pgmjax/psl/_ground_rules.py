@@ -28,5 +28,5 @@ def warn_broken_by_observations(
     texts = [", ".join(f"{name} = {quote(value)}" for name, value in s.items()) for s in substitutions]
     where = f" at {some_of(texts, total, '; ')}" if any(texts) else ""
     warn(
-        f"the observations alone break {rule.label}{where}. Those ground rules have no target and are left out"
+        f"the observations alone break {rule.label}{where}. Having no target, those ground rules are left out"
     )

@@ -6,11 +6,11 @@ from difflib import get_close_matches
 
 import duckdb
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from .._errors import EXAMPLES_SHOWN, InputError, some_of, warn
 from .._progress import Progress
-from ..hinge._terms import EQUALITY, INEQUALITY, Terms
+from ..hinge._terms import EQUALITY, INEQUALITY, Terms, stack_rows
 from ._database import OBSERVED, Database, Listing
 from ._evaluators import Evaluator, Judged
 from ._ground_arithmetic import ground_arithmetic
@@ -18,8 +18,8 @@ from ._ground_logical import ground_clause
 from ._ground_rules import GroundRules
 from ._grounding import Grounding, Targets
 from ._join import too_large
-from ._rules import Arithmetic, Clause, Rule, Variable
-from ._schema import Predicate
+from ._rules import Arithmetic, Clause, Comparison, Constant, Rule, Variable, leaves
+from ._schema import INTEGER, Predicate
 
 BYTES_PER_ATOM = 100
 """Peak memory of a whole run, for each atom of each ground rule and once more for the rule itself."""
@@ -68,11 +68,13 @@ def _check_declared(rules: Sequence[Rule], predicates: Sequence[Predicate]) -> N
             predicate = declared[atom.predicate]
             if len(atom.arguments) != len(predicate.types):
                 raise InputError(
-                    f"in {rule.label}: {predicate.name} takes {len(predicate.types)} argument(s), not {len(atom.arguments)}"
+                    f"in {rule.label}: {predicate.name} takes {len(predicate.types)} argument(s), "
+                    f"not {len(atom.arguments)}"
                 )
 
 
 def _ground_rule(database: Database, rule: Rule, room: int, drop_missing: bool) -> GroundRules:
+    _warn_of_integer_equality(database, rule)
     try:
         try:
             if isinstance(rule.formula, Clause):
@@ -84,6 +86,21 @@ def _ground_rule(database: Database, rule: Rule, room: int, drop_missing: bool) 
         raise InputError(f"in {rule.label}: {error}") from None
 
 
+def _warn_of_integer_equality(database: Database, rule: Rule) -> None:
+    integers = {
+        term
+        for atom in rule.formula.atoms
+        for term, kind in zip(atom.arguments, database.listings[atom.predicate].predicate.types, strict=True)
+        if isinstance(term, Variable) and kind == INTEGER
+    }
+    for comparison in (leaf for condition in rule.formula.conditions for leaf in leaves(condition)):
+        match comparison:
+            case Comparison("=", (Constant(), other) | (other, Constant())) if other in integers:
+                warn(
+                    f"PSL's answer may differ for {rule.label}: to it, an integer id never equals a constant"
+                )
+
+
 def _stack(rules: Sequence[Rule], parts: Sequence[GroundRules], target_count: int) -> Terms:
     weighted = [rule for rule in rules if rule.weight is not None]
     numbers = iter(range(len(weighted)))
@@ -92,7 +109,7 @@ def _stack(rules: Sequence[Rule], parts: Sequence[GroundRules], target_count: in
         for rule, part in zip(rules, parts, strict=True)
     ]
     return Terms(
-        matrix=vstack([csr_array((0, target_count)), *(part.matrix for part in parts)], "csr"),
+        matrix=stack_rows([csr_array((0, target_count)), *(part.matrix for part in parts)]),
         offset=np.concatenate([[], *(part.offset for part in parts)]),
         rule=np.repeat(np.array(kinds, np.int32), [len(part.offset) for part in parts]),
         squared=np.array([rule.squared for rule in weighted], bool),

@@ -17,7 +17,7 @@ from ..hinge._presolve import presolve
 from ..hinge._terms import EQUALITY, Terms
 from ._database import atom_text
 from ._evaluators import Evaluator, Judged, Metrics
-from ._rules import Rule
+from ._rules import Rule, weights_of
 
 if TYPE_CHECKING:
     import pandas
@@ -59,7 +59,7 @@ class Names:
         return atom_text(owner.name, [column[index - owner.first] for column in owner.judged.arguments])
 
     def rule_of(self, row: int) -> Rule:
-        return self.rules[np.searchsorted(self.rule_ends, row, side="right")]
+        return self.rules[int(np.searchsorted(self.rule_ends, row, side="right"))]
 
     def inequality(self, row: int, most_atoms: int | None = None) -> str:
         """A ground rule as arithmetic over its targets, with the observations folded into the constant."""
@@ -121,7 +121,7 @@ class Grounding:
         """The model as arrays, with one weight for each weighted rule."""
         from ..hinge._mrf import build_mrf
 
-        weights = [rule.weight for rule in self.names.rules if rule.weight is not None]
+        weights = weights_of(self.names.rules)
         return build_mrf(self._terms, *self.presolved, weights, self.names.ground_rule)
 
     @property
@@ -171,6 +171,7 @@ class Grounding:
         state = np.asarray(value)
         if state.shape != (self._size,):
             raise InputError(
-                f"expected a value for each of {self._size} targets, such as `solution.value`; found shape {state.shape}"
+                f"expected a value for each of {self._size} targets, such as `solution.value`; "
+                f"found shape {state.shape}"
             )
         return state

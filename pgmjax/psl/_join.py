@@ -28,7 +28,7 @@ class Join:
         return self.database.listings[atom.predicate]
 
     def add(self, atom: Atom, *, distinct: bool = False) -> str:
-        """Join the listed atoms that match, and return their alias. `distinct` projects away summed arguments."""
+        """Join the listed atoms that match, and return their alias. `distinct` drops summed arguments."""
         listing, alias = self.listing(atom), self._alias()
         table = listing.table
         kept = [i for i, term in enumerate(atom.arguments) if not (distinct and _is_summed(term))]
@@ -45,7 +45,7 @@ class Join:
         return alias
 
     def add_domain(self, atom: Atom, variable: str) -> None:
-        """Range a summation variable over the constants at its place in atoms that match the rule's constants."""
+        """Range a summation variable over its place in the atoms that match the rule's constants."""
         alias, position = self._alias(), atom.arguments.index(Variable(variable, summed=True))
         constants = [i for i, term in enumerate(atom.arguments) if isinstance(term, Constant)]
         matching = " AND ".join(["true", *self._match(atom, alias, constants)])
@@ -128,8 +128,8 @@ class Join:
             column, bound_kind = self.bound[term.name]
             if bound_kind != kind:
                 raise InputError(
-                    f"{term.name} is {DESCRIPTIONS[bound_kind]} in one place and must be {DESCRIPTIONS[kind]} "
-                    "in another; give both arguments one type"
+                    f"{term.name} is {DESCRIPTIONS[bound_kind]} in one place and must be "
+                    f"{DESCRIPTIONS[kind]} in another; give both arguments one type"
                 )
             return column
         value = convert(term.text, kind)
@@ -154,7 +154,8 @@ class Join:
                     raise InputError(
                         f"a filter can use only closed predicates, and {listing.predicate.name} is open"
                     )
-                return f"EXISTS (FROM {listing.table} {alias} WHERE {alias}.value > 0 AND {self._lookup(condition, alias)})"
+                lookup = self._lookup(condition, alias)
+                return f"EXISTS (FROM {listing.table} {alias} WHERE {alias}.value > 0 AND {lookup})"
 
 
 def too_large(size: str) -> InputError:

@@ -48,7 +48,8 @@ class Options:
             text = self.text("categoricalevaluator.categoryindexes") or "-1"
             if any(convert(index, INTEGER) is None for index in text.split(":")):
                 raise InputError(
-                    f"the option categoricalevaluator.categoryindexes must be like '1' or '0:2'; found {text!r}"
+                    f"the option categoricalevaluator.categoryindexes must be like '1' or '0:2'; "
+                    f"found {text!r}"
                 )
             return replace(evaluator, categories=tuple(map(int, text.split(":"))))
         return evaluator
@@ -63,7 +64,8 @@ class Options:
             raise InputError("the option inference.skip is not supported: pgmjax returns only solved states")
         if "BCD" in method and self.number("duallcqp.regularizationparameter", 0):
             raise InputError(
-                "the option duallcqp.regularizationparameter is not supported: pgmjax solves the rules as written"
+                "the option duallcqp.regularizationparameter is not supported: "
+                "pgmjax solves the rules as written"
             )
         if not (self.flag("inference.relax") or method in _RELAXING_METHODS):
             return rules

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from .._errors import InputError
+from .._errors import InputError, warn
 from ._database import atom_text
 from ._grounding import Grounding, Targets
 
@@ -39,7 +39,7 @@ def predicate_files(grounding: Grounding, state: State, folder: Path) -> dict[Pa
         )
         if sum(map(text.count, "\t\n\r")) != len(targets.given) * (len(columns) + 1):
             raise InputError(
-                f"a constant of {targets.name} holds a tab or a line break, which a tab-separated file cannot; "
+                f"a constant of {targets.name} holds a tab or a line break, which its file cannot; "
                 "leave out --output to print the atoms instead"
             )
         files[folder / f"{targets.name.upper()}.txt"] = text
@@ -62,11 +62,14 @@ def evaluation_lines(grounding: Grounding, state: State) -> Iterator[str]:
     for targets in grounding.targets:
         for evaluator in targets.evaluators:
             metrics = evaluator.score(targets.judged, state.astype(float))
+            if evaluator.depends_on_ties(targets.judged, state):
+                warn(f"PSL's AUC for {targets.name} may differ: it ranks tied atoms by their arguments")
             prefix = "Categorical " * (evaluator.kind == "categorical")
             results = ", ".join(
                 f"{prefix}{_LABELS.get(name, name.upper())}: {x:.6f}" for name, x in metrics.items()
             )
-            yield f"Evaluator: {_TITLES[evaluator.kind]}, Predicate: {targets.name.upper()}, Results -- {results}\n"
+            title = _TITLES[evaluator.kind]
+            yield f"Evaluator: {title}, Predicate: {targets.name.upper()}, Results -- {results}\n"
 
 
 def ground_rule_lines(

@@ -147,8 +147,8 @@ class _RuleReader:
         if unbound := [name for name in variables(*literals) if name not in variables(*negated)]:
             raise self.error(
                 node,
-                f"nothing binds the variable {unbound[0]}: it must appear in an atom that is plain in the body "
-                "or negated in the head (a positive prior is written `1: P(X) = 1`)",
+                f"nothing binds the variable {unbound[0]}: it must appear in an atom that is "
+                "plain in the body or negated in the head (a positive prior is written `1: P(X) = 1`)",
             )
         return Clause(tuple(negated), tuple(plain), tuple(conditions))
 
@@ -167,7 +167,7 @@ class _RuleReader:
 
     def arithmetic(self, node: Node, filters: list[Node]) -> Arithmetic:
         left, relation, right = node.children
-        atoms = [atom for atom in node.find_data("atom")]
+        atoms = node.find_data("atom")
         self.summed = [name for atom in atoms for name in self.leaf(atom).summed]  # pyright: ignore
         summands, constants, conditions = [], [], []
         for sign, part in (*self.signed_terms(left, 1.0), *self.signed_terms(right, -1.0)):
@@ -208,7 +208,7 @@ class _RuleReader:
         if node.data != "sum":
             yield sign, node
             return
-        terms = list(zip(["+", *node.children[1::2]], node.children[::2], strict=True))
+        terms = list(zip(["+", *map(str, node.children[1::2])], node.children[::2], strict=True))
         if any(
             _psl_merges(operator, term, following) for (operator, term), (_, following) in pairwise(terms)
         ):
@@ -219,7 +219,7 @@ class _RuleReader:
     def summand(self, node: Node, sign: float) -> Summand:
         parts = node.children if node.data == "product" else [node]
         coefficient, atom, divisors = sign, None, 0
-        for operator, factor in zip(["*", *parts[1::2]], parts[::2], strict=True):
+        for operator, factor in zip(["*", *map(str, parts[1::2])], parts[::2], strict=True):
             if not _is_coefficient(factor):
                 if atom or operator == "/" or _ungrouped(factor).data != "atom":
                     raise self.error(factor, "expected a term of the form `coefficient * Atom / coefficient`")

@@ -15,7 +15,7 @@ from ..hinge._terms import check_weights
 from ._grounder import ground
 from ._grounding import Grounding
 from ._parser import parse_rules
-from ._rules import Clause, Rule
+from ._rules import Clause, Rule, weights_of
 from ._schema import TEXT, Predicate, split_arity, sql_type
 from ._sources import Table, table_width
 
@@ -51,7 +51,7 @@ class Program:
     @property
     def weights(self) -> Float[np.ndarray, " rules"]:
         """One for each weighted rule, in order."""
-        return np.array([rule.weight for rule in self.rules if rule.weight is not None], float)
+        return weights_of(self.rules)
 
     def with_weights(self, weights: ArrayLike) -> Self:
         """The same rules with other weights."""
@@ -75,7 +75,7 @@ class Program:
         arguments, then an optional value. Predicate names ignore case.
 
         Args:
-            observations: The atoms whose values are known. Unlisted atoms of a predicate without targets are 0.
+            observations: The atoms whose values are known. Without targets, unlisted atoms are 0.
             targets: The atoms to infer. The MAP state follows their order.
             truth: True values of targets, for evaluation.
             types: `str`, `int` or `float` for every argument, or a list of them for some predicates.
@@ -138,5 +138,6 @@ def _warn_of_repeats(rules: Sequence[Rule]) -> None:
             )
         if rule.weight is not None and (first := seen.setdefault((meaning, rule.squared), rule)) is not rule:
             warn(
-                f"PSL's answer may differ: it skips {rule.label} as a repeat of {first.label}, where pgmjax counts both"
+                f"PSL's answer may differ: it skips {rule.label} as a repeat of {first.label}, "
+                "where pgmjax counts both"
             )

@@ -66,7 +66,7 @@ class Project:
         return sorted(given - self._options.consulted)
 
     def ground(self, phase: str = "infer", *, evaluators: Sequence[str] = ()) -> Grounding:
-        """Ground the "infer", "learn" or "validation" split. `evaluators` score every predicate with truth."""
+        """Ground the "infer", "learn" or "validation" split. `evaluators` score all that has truth."""
         if phase not in PHASES:
             raise InputError(f"unknown phase {phase!r}; expected one of {', '.join(PHASES)}")
         options = self.options(phase)

@@ -1,10 +1,11 @@
 """Rules as data: what the parser makes and the grounder reads."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 ESCAPES = {"\\": "\\", "'": "'", '"': '"', "t": "\t", "n": "\n", "r": "\r"}
 _ESCAPED = str.maketrans({character: "\\" + letter for letter, character in ESCAPES.items() if letter != '"'})
@@ -155,3 +156,7 @@ class Rule:
     @property
     def label(self) -> str:
         return f"the rule `{self}` ({self.place})"
+
+
+def weights_of(rules: Iterable[Rule]) -> Float[np.ndarray, " rules"]:
+    return np.array([rule.weight for rule in rules if rule.weight is not None], float)

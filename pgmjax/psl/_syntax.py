@@ -150,5 +150,5 @@ def _begins_hard_rule(tokens: list[Token], index: int) -> bool:
 
 @cache
 def _parser() -> Lark:
-    grammar = files(__package__).joinpath("rules.lark").read_text()
+    grammar = files("pgmjax.psl").joinpath("rules.lark").read_text()
     return Lark(grammar, parser="lalr", lexer="basic", postlex=_ImplicitProducts(), propagate_positions=True)
