@@ -11,7 +11,7 @@ from scipy.sparse import coo_array, csr_array
 
 from ._layout import WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
 from ._plan import Couplings, Incidence, Knots, Plan
-from ._terms import EQUALITY, Terms
+from ._terms import EQUALITY, Terms, column_count
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -183,7 +183,7 @@ def _distinct(
     """
     random, sign = np.random.default_rng(0), 1 - 2 * flipped.view(np.int8)
     first, second = (
-        sign * (matrix @ random.uniform(1, 2, matrix.shape[1]) + random.uniform(1, 2) * offset) + 0.0  # pyright: ignore
+        sign * (matrix @ random.uniform(1, 2, column_count(matrix)) + random.uniform(1, 2) * offset) + 0.0
         for _ in range(2)
     )
     digest = first.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> 33 << 1 | squared

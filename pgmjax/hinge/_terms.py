@@ -24,7 +24,11 @@ class Terms(NamedTuple):
 
     @property
     def atom_count(self) -> int:
-        return np.shape(self.matrix)[1]
+        return column_count(self.matrix)
+
+
+def column_count(matrix: csr_array) -> int:
+    return cast(tuple[int, int], matrix.shape)[1]
 
 
 def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
@@ -70,7 +74,7 @@ def terms_from_arrays(
     ):
         if constraints is not None:
             rows, bounds = _affine(name, *constraints)
-            if np.shape(rows)[1] != np.shape(soft)[1]:
+            if column_count(rows) != column_count(soft):
                 raise InputError(f"`{name}` and `matrix` both need a column for each target")
             parts.append((rows, -bounds, np.full(len(bounds), kind)))
     matrices, offset_parts, rule_parts = zip(*parts, strict=True)
