@@ -42,6 +42,8 @@ def test_yaml_and_json_scalars_stay_text(command, tmp_path):
           Sunny/1: {{observations: [{rows}]}}
           Bloom/1: {{targets: [{rows}]}}
           Idle/1:
+          Spare/1: {{observations: null, force-open: no}}
+        options: ~
     """)
     rows = r"""[07, +0.8], [1.0, .4], [1, 0], ['it\'s "\u00e9"', 1],"""
     predicates = f"'Sunny/1': {{'observations': [{rows}]}}, 'Bloom/1': {{'targets': [{rows}]}}"
@@ -115,6 +117,11 @@ def test_options_are_honoured_or_listed(command, config):
         ({"predicates": {"Bloom/1": {"function": "a.B"}}}, "", "computed by Java"),
         ({"predicates": {"Bloom/1": {"type": "DeepPredicate"}}}, "", "deep model"),
         ({"predicates": {"Bloom/1": {"evaluations": ["Best"]}}}, "", "unknown evaluator 'Best'"),
+        (
+            {"rules": [], "predicates": {"P/1": {"targets": [["a"], ["b", 2]]}}},
+            "",
+            "P/1: targets, item 2: the value 2",
+        ),
         ({"rules": "none.psl"}, "", "none.psl: No such file"),
         ({"rules": ["1: !Bloom(X"]}, "", "rule 1, line 1, column 12: expected"),
         ({"learn": {"rules": ["1: !Sunny(X)"]}}, "", "-D runtime.learn=false"),

@@ -170,7 +170,7 @@ def test_random_programs_match_brute_force(seed):
     [
         ("1: Item(A) & Item(B) & Item(C) -> Good(A)", "27,000,000,000,000"),
         ("1: Good(A) + Good(B) + Good(C) <= 1", "27,000,000,000,000"),
-        ("1: Item(A) + Good(+B) <= 1", "900,000,000"),
+        ("1: Item(A) + Good(+B) <= 1", "900,000,000 summands"),
     ],
 )
 def test_refuses_a_grounding_too_large_for_memory(rule, size, monkeypatch):

@@ -110,3 +110,33 @@ def test_one_sum_over_many_atoms():
     ordered = np.sort(scores)[::-1]
     shift = np.max((np.cumsum(ordered) - 100) / np.arange(1, len(scores) + 1))
     np.testing.assert_allclose(solution.value, np.maximum(scores - shift, 0), atol=1e-4)
+
+
+CONFLICT = "1e6: Q('a') = 1 ^2\n1e6: Q('a') = 0 ^2\n"
+
+
+@pytest.mark.parametrize("rules", ["1: {0} ^2\n1: {1} ^2\n1: P(X) <= 0.95", "1: {0}\n1: {1}"])
+def test_a_level_chain_with_linear_rules_beside_a_heavy_conflict(rules, monkeypatch):
+    monkeypatch.setattr("pgmjax.hinge._map_state.POLISHING_WORK", 0)  # as for a large problem
+    rules = rules.format("Next(A, B) & P(A) -> P(B)", "Next(A, B) & P(B) -> P(A)")
+    observations = {"Next": [(i, i + 1) for i in range(1001)], "P": [(0, 0.9), (1001, 0.9)]}
+    solution = solve(CONFLICT + rules, {"P": range(1, 1001), "Q": ["a"]}, observations)
+    np.testing.assert_allclose(solution.value[:-1], 0.9, atol=5e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.03, 1e3])
+def test_coefficients_far_from_one(scale):
+    rules = f"1: {scale} P('a') - {scale} P('b') = 0 ^2\n1: {scale} P('b') = {0.7 * scale} One('x') ^2"
+    np.testing.assert_allclose(
+        solve(CONFLICT + rules, {"P": ["a", "b"], "Q": ["a"]}, {"One": ["x"]}).value[:2], 0.7, atol=1e-3
+    )
+
+
+def test_nearly_tied_linear_weights():
+    rules = "1: P('a') = 1\n0.9999: P('b') = 0\nP('a') <= P('b') ."
+    np.testing.assert_allclose(solve(CONFLICT + rules, {"P": ["a", "b"], "Q": ["a"]}).value[:2], 1, atol=1e-3)
+
+
+def test_a_weight_that_float32_would_lose():
+    with jax.enable_x64(False), pytest.raises(pj.InputError, match="too small for float32"):
+        solve("1e-50: P(X) = 0.7 ^2", {"P": ["a"]})

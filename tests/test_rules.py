@@ -30,6 +30,10 @@ def distance(rule, p, q=0.0):
         ("(1 + 2) P(X) <= 2 * 3 / 12", 1.3),
         ("@Max[1, 2] P(X) >= @Min(3, 2e0) - 1.0E-1", 0.7),
         ("P(X)-Q(X)<=-1", 1.4),
+        ("P(X) >= 1 - 0.2 + 0.1", 0.3),
+        ("P(X) + 2 * (X != 'b') >= 0.9", 0.3),
+        ("P(X)\n -1 * Q(X) <= 0", 0.4),
+        ("P(X) <= Q(X)\n - 3 Q(X)", 1.0),
         ("!!P(X)->Q(X)^2", 0.16),
         ("Q(X)|!P(X)|(X=='b')", 0.4),
     ],
@@ -51,6 +55,12 @@ def test_meaning(rule, expected):
 def test_ordinary_precedence_where_psl_is_greedy(rule, expected):
     with pytest.warns(pj.ProgramWarning, match="ordinary precedence"):
         assert distance(rule, 0.6, 0.2) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("first", ["1: P(X) -> Q(X)", "1: P(X) = 0.3", "1: !P(X)"])
+@pytest.mark.parametrize("second", ["-1 * K(X, +Y) = -1 .", "K(X, +Y) = 1 .", "P(X) -> Q(X) ."])
+def test_a_hard_rule_on_the_next_line_is_a_new_rule(first, second):
+    assert str(pj.Program(f"{first}\n{second}")).splitlines() == [f"1.0{first[1:]}", second]
 
 
 def test_a_contrapositive_is_a_repeat():
@@ -85,6 +95,7 @@ def test_a_contrapositive_is_a_repeat():
         ("1: P(X) / |X| <= 1", 11, "needs a summation variable"),
         ("1: P(+X, +Y) <= 1 {X: Q(Y)}", 19, "not Y"),
         ("1: !P(X) {X: Q(X)}", 10, "only an arithmetic rule"),
+        ("1: " + " + ".join(["P(X)"] * 201) + " <= 1", 4, "200 atoms at most"),
         ("1: " + "(" * 5000 + "P(X)", 54, "nest"),
     ],
 )

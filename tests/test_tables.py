@@ -97,6 +97,7 @@ def test_files_as_people_save_them(content, tmp_path):
         (b"name,score\na,0.9\n", "line 2: 'a,0.9' seems to end in a value"),
         (b"a\t1\n\xe9\t1\n", "line 2: not UTF-8"),
         (b'"a"\t0.5\n', "line 1: '\"a\"' is 'a' elsewhere"),
+        (b"a 1\nb 0", "line 1: 'a 1' is 'a' elsewhere"),
         (b"a \t0.5\n", "line 1: 'a ' is 'a' elsewhere"),
     ],
 )
@@ -116,6 +117,9 @@ def test_file_errors_name_file_line_and_value(content, message, tmp_path):
         (pd.DataFrame({"x": ["a"], "v": [np.nan]}), {}, "row 0: column 2 is empty"),
         (pd.DataFrame({"x": [1.0], "v": [1]}), {}, "'1.0' is not '1'"),
         (np.array([[1, 0.5]]), {}, "'1.0' is not '1'"),
+        ([(1.0, 0.5)], {}, "row 0: it holds floating-point numbers"),
+        ([{"x": "a"}], {}, "row 0: expected a constant or a value, found a dict"),
+        (pa.table({"x": ["a"], "v": [1.5]}).to_reader(), {}, "row 0: the value 1.5 is outside"),
         ({"a": 0.5}, {}, "expected a path, a frame or a list of rows"),
         ("no such file.txt", {}, "no such file.txt: No such file"),
     ],
@@ -123,6 +127,11 @@ def test_file_errors_name_file_line_and_value(content, message, tmp_path):
 def test_other_table_errors(table, options, message):
     with pytest.raises(pj.InputError, match=re.escape(message)):
         copied(table, [1], **options)
+
+
+def test_constants_may_end_in_a_number(tmp_path):
+    (tmp_path / "in.txt").write_text("class 0\nclass 1\n")
+    assert copied(tmp_path / "in.txt", {"class 0"}).values.tolist() == [["class 0", 1.0]]
 
 
 def test_empty_tables_and_unused_predicates(tmp_path):

@@ -18,6 +18,7 @@ def console() -> NoReturn:
     """`main`, for a process of its own that has no use for tidiness."""
     gc.disable()  # imports and tracing make many objects and little garbage
     sys.setswitchinterval(2e-4)  # grounding needs the interpreter often and briefly while JAX is importing
+    sys.stdout.reconfigure(encoding="utf-8")  # pyright: ignore[reportAttributeAccessIssue]
     status = main()
     sys.stderr.flush()
     os._exit(status)  # tearing JAX down takes longer than most solves

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._files import read_text, write_texts
 from .._progress import Progress
 from ..psl._grounding import Grounding
@@ -49,6 +50,8 @@ def run(flags: argparse.Namespace) -> None:
     ] + project.unused_options()
     if unused:
         print(f"pgmjax: unused, as they cannot change the answer: {', '.join(unused)}", file=sys.stderr)
+    if not any(len(targets.given) for targets in grounding.targets):
+        warn("there is nothing to infer: no predicate has targets in the `infer` or `all` split")
     solution = _solve(grounding, flags)
     state, solved = np.asarray(solution.value), time.perf_counter()
 
@@ -96,10 +99,10 @@ def _options(flags: argparse.Namespace) -> dict[str, object]:
     lines = [line.strip() for line in read_text(flags.properties).splitlines()] if flags.properties else []
     options: dict[str, object] = {}
     for setting in [line for line in lines if line and line[0] not in "#!"] + flags.options:
-        name, equals, value = setting.partition("=")
-        if not equals:
+        name, *value = re.split("[=:]", setting, maxsplit=1)
+        if not value:
             raise InputError(f"expected an option as NAME=VALUE; found {setting!r}")
-        options[name.strip()] = value.strip()
+        options[name.strip()] = value[0].strip()
     if flags.int_ids:
         options["runtime.db.intids"] = True
     for given, switch, detail in (

@@ -32,7 +32,7 @@ def _import_jax() -> None:
             folder.mkdir(0o700, parents=True, exist_ok=True)  # cached programs are trusted code
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    jax.devices()
+    jax.jit(lambda x: x + 1)(1)  # the compiler, too, is slow to start
 
 
 @contextmanager

@@ -15,7 +15,7 @@ Scalar = Float[Array, ""]
 ATOM_SLACK, PATH_SLACK = 5.0, 40.0
 # Likewise, the force that may remain on atoms between linear hinges, as a share of their weakest rule:
 # on any one of them, and on all together once the answer is polished.
-FORCE_SLACK, POLISHED_FORCE_SLACK = 1e4, 10.0
+FORCE_SLACK, POLISHED_FORCE_SLACK = 1e4, 0.1
 # The gap is relative to the energy, or to this share of the linear and squared weights if that is more.
 LINEAR_FLOOR, SQUARED_FLOOR = 1e-5, 1e-9
 ROUNDING_ULPS = 32
@@ -48,6 +48,7 @@ class _VariableTotals(NamedTuple):
 
     cost: Scalar
     gap: Scalar
+    kinked_gap: Scalar  # this and the next, with each variable's weights scaled to a sum of 1
     linear_distance: Scalar
     energy_floor: Scalar
     rounding: Scalar
@@ -68,12 +69,13 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
     energy = jnp.maximum(terms.cost + own.cost + problem.constant, 0)
     gap = jnp.minimum(terms.gap + own.gap, energy)  # no energy is below 0
     gap = jnp.where(gap <= own.rounding, 0, gap / jnp.maximum(energy, own.energy_floor))
+    unweighted_energy = terms.linear_distance + own.linear_distance
     optimal = (
         (gap <= tolerance)
         & (terms.worst_violation <= tolerance)
         # A small gap says little about lightly weighted atoms, so the other tests are free of scale.
         & (terms.worst_displacement <= ATOM_SLACK * tolerance)
-        & (terms.displacement <= (PATH_SLACK + terms.linear_distance + own.linear_distance) * tolerance)
+        & (terms.displacement + own.kinked_gap <= (PATH_SLACK + ATOM_SLACK * unweighted_energy) * tolerance)
         & (own.worst_kink_pull <= FORCE_SLACK * tolerance)
         # A pull may have to pass through every atom that is adrift before something resists it.
         & (own.smooth_pull * jnp.maximum(own.adrift, 1) <= ATOM_SLACK * tolerance)
@@ -119,10 +121,12 @@ def _measure_variables(
     )
     on_kinks = (quadratic == 0) & kinked
     kink_pull = jnp.where(on_kinks, pull, 0)
+    unweighted = jnp.where(kinked & (problem.degree > 0), 1 / problem.degree, 0)
     sums = (
         cost,
         net_force * distance,
-        jnp.where(kinked & (problem.degree > 0), cost / problem.degree, 0),
+        net_force * distance * unweighted,
+        cost * unweighted,
         problem.degree * jnp.where(kinked, LINEAR_FLOOR, SQUARED_FLOOR),
         rounding,
         ((quadratic == 0) & ~kinked & (pull > 0)).astype(y.dtype),

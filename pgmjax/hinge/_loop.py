@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     pause_after: Int[Array, ""]
 
 
-@jax.jit(static_argnames="schedule")
+@jax.jit(static_argnames="schedule", donate_argnames="run")
 def advance(plan: Plan, conditions: Conditions, run: Run, limits: Limits, schedule: Schedule) -> Run:
     """Continue until the run has a status or is due to pause.
 

@@ -144,4 +144,7 @@ def _checked(mrf: HingeMRF, solution: Solution) -> Solution:
         message += describe_conflict(mrf, solution)
     elif status == Status.out_of_steps:
         message += f" ({_standing(solution)})"
+    elif status == Status.ill_conditioned:
+        weights = np.asarray(mrf.weights)
+        message += f" (they run from {weights[weights > 0].min():.3g} to {weights.max():.3g})"
     raise SolveError(message, solution)

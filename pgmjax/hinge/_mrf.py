@@ -12,7 +12,7 @@ from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import InputError
-from ._layout import Stored
+from ._layout import Stored, compact
 from ._plan import Plan
 from ._presolve import presolve
 from ._terms import EQUALITY, Terms, check_weights, terms_from_arrays
@@ -81,7 +81,7 @@ class HingeMRF(eqx.Module):
     def with_weights(self, weights: Float[ArrayLike, " rules"]) -> Self:
         """The same grounding under other weights."""
         if not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(weights)):
-            weights = _representable(check_weights(weights, len(self.weights)), self.weights.dtype)
+            weights = _checked_weights(weights, len(self.weights), self.weights.dtype)
         weights = jnp.asarray(weights, self.weights.dtype)
         if weights.shape != self.weights.shape:
             raise InputError(f"expected {len(self.weights)} weight(s); found shape {weights.shape}")
@@ -112,7 +112,7 @@ class HingeMRF(eqx.Module):
 def _distances(terms: TermArrays, y: Float[Array, " targets"]) -> Float[Array, " terms"]:
     residual = terms.offset
     if len(terms.atom):
-        residual += add_at(len(residual), terms.term, terms.coefficient * take(y, terms.atom))
+        residual += add_at(len(residual), terms.term, terms.coefficient.astype(y.dtype) * take(y, terms.atom))
     return jnp.where(terms.rule == EQUALITY, abs(residual), jax.nn.relu(residual))
 
 
@@ -140,9 +140,9 @@ def build_mrf(
     dtype, matrix = jnp.result_type(float), terms.matrix
     term = np.repeat(np.arange(len(terms.rule), dtype=np.int32), np.diff(matrix.indptr))
     arrays = TermArrays(
-        term, matrix.indices.astype(np.int32, copy=False), matrix.data, terms.offset, terms.rule
+        term, matrix.indices.astype(np.int32, copy=False), compact(matrix.data), terms.offset, terms.rule
     )
-    leaves = check_weights(weights, len(terms.squared)), terms.squared, arrays, variable, plan
+    leaves = _checked_weights(weights, len(terms.squared), dtype), terms.squared, arrays, variable, plan
     with jax.ensure_compile_time_eval():  # a grounding keeps its model, even if first asked under a trace
         leaves = jax.tree.map(
             lambda x: jax.device_put(_representable(x, dtype) if x.dtype == float else x), leaves
@@ -152,6 +152,15 @@ def build_mrf(
         _NAMERS[id(mrf.terms.rule)] = namer
         weakref.finalize(mrf.terms.rule, _NAMERS.pop, id(mrf.terms.rule))
     return mrf
+
+
+def _checked_weights(weights: ArrayLike, count: int, dtype: np.dtype) -> Float[np.ndarray, " rules"]:
+    values = check_weights(weights, count)
+    if len(lost := values[(values > 0) & (values < np.finfo(dtype).tiny)]):
+        raise InputError(
+            f"the weight {lost[0]:g} is too small for {dtype}; make it 0 or set JAX_ENABLE_X64=1"
+        )
+    return _representable(values, dtype)
 
 
 def _representable(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

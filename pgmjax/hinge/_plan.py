@@ -43,7 +43,7 @@ class Knots(NamedTuple):
 
 
 class Incidence(NamedTuple):
-    """The weighted rules that touch each variable, with the sum of their coefficients' sizes."""
+    """The weighted rules that touch each variable, with the force that a unit of weight can exert on it."""
 
     variable: Int[Stored, " pairs"]
     rule: Int[Stored, " pairs"]

@@ -6,7 +6,7 @@ sign, become one two-sided term.
 """
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import coo_array, csr_array
 
 from ._layout import WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
@@ -63,10 +63,20 @@ def _padded_rules(terms: Terms, rule: Rows) -> Rows:
     return padded(rule.astype(np.int32, copy=False), len(terms.squared) + 1)
 
 
+def _is_squared(terms: Terms, rule: Rows) -> Bool[np.ndarray, " rows"]:
+    return np.append(terms.squared, [False, False])[rule]  # hard terms index from the end
+
+
 def _incidence(terms: Terms, rows: Rows) -> Incidence:
     shape = len(terms.squared), len(terms.rule)
     membership = coo_array((np.ones(len(rows)), (terms.rule[rows], rows.astype(np.int32))), shape).tocsr()
-    pairs = (membership @ abs(terms.matrix)).tocoo()
+    strength = abs(terms.matrix)
+    if (strength.data != 1).any():
+        # A squared hinge's force also scales with its distance, to which the atoms of a mean add together.
+        size, lengths = strength.data, np.diff(strength.indptr)
+        distance = np.minimum(size * np.repeat(lengths, lengths), np.maximum(size, 1))
+        size *= np.where(np.repeat(_is_squared(terms, terms.rule), lengths), distance, 1)
+    pairs = (membership @ strength).tocoo()
     return Incidence(padded(pairs.col.astype(np.int32)), _padded_rules(terms, pairs.row), padded(pairs.data))
 
 
@@ -120,7 +130,7 @@ def _pieces(variable: Rows, knot: Float[np.ndarray, " rows"], count: int) -> tup
 
 def _couplings(terms: Terms, rows: Rows) -> Couplings:
     matrix, offset, rule = terms.matrix[rows], terms.offset[rows], terms.rule[rows]
-    squared = np.append(terms.squared, [False, False])[rule]  # hard terms index from the end
+    squared = _is_squared(terms, rule)
     flipped = _leading(matrix, matrix.data) < 0
     kept, number = _distinct(matrix, offset, squared, flipped)
 

@@ -34,7 +34,7 @@ class Problem(NamedTuple):
     degree: Variables  # the total weight on a variable
     weakest: Variables  # the least weight on it
     lightest: Float[Array, ""]  # the least weight of all
-    kinked: Bool[Array, " variables"]  # whether linear hinges decide it
+    kinked: Bool[Array, " variables"]  # whether linear hinges alone decide it
 
     def residual(self, y: Variables) -> PerTerm:
         return multiply(self.couplings, y, False) + self.couplings.offset.astype(y.dtype)
@@ -62,8 +62,8 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
     count, dtype = len(held), held.dtype
     sides = add_at(2 * len(couplings.offset), couplings.slot, take(weights, couplings.rule))
     soft = jnp.where(jnp.isinf(weights), 0, weights)
-    constant, linear_total, inverse_lightest = totals(
-        [soft * plan.knots.constant.astype(dtype), jnp.where(squared, 0, soft)],
+    constant, squared_total, inverse_lightest = totals(
+        [soft * plan.knots.constant.astype(dtype), jnp.where(squared, soft, 0)],
         [jnp.where(soft > 0, 1 / soft, 0)],
     )
 
@@ -83,5 +83,5 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
         degree=add_at(count, incidence.variable, weight * strength),
         weakest=jnp.where(alone, lightest, weakest),
         lightest=lightest,
-        kinked=jnp.where(alone, linear_total > 0, jnp.isfinite(least_linear)),
+        kinked=jnp.where(alone, squared_total == 0, jnp.isinf(least_squared)),
     )

@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import equinox as eqx
+from jax.core import Tracer
 from jaxtyping import Array, Float, Int
 
 
@@ -62,4 +63,12 @@ class Solution(eqx.Module):
     violation: Float[Array, ""]
     steps: Int[Array, ""]
     status: Int[Array, ""]
-    state: Iterate = eqx.field(repr=False)
+    state: Iterate
+
+    def __repr__(self) -> str:
+        if not isinstance(self.status, Array) or isinstance(self.status, Tracer) or self.status.ndim:
+            return f"Solution(value={eqx.tree_pformat(self.value)})"
+        return (
+            f"Solution({Status(int(self.status)).name}, {len(self.value):,} targets, "
+            f"energy={self.energy:.7g}, gap={self.gap:.0e}, violation={self.violation:.0e}, steps={self.steps})"
+        )

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from .._errors import InputError
 from .._files import read_text
 from ._documents import read_document
+from ._options import as_flag
 from ._parser import parse_rules
 from ._rules import Rule
 from ._schema import split_arity, sql_type
-from ._sources import Table
+from ._sources import InlineRows, Table
 
 PARTITIONS = ("observations", "targets", "truth")
 PHASES = ("learn", "validation", "infer")
@@ -86,7 +87,7 @@ def read_data_file(path: Path, rules: Iterable[Rule]) -> Config:
 
 
 def _expect(value: Any, kind: type[_Kind], place: str) -> _Kind:
-    if value is None and kind is not str:
+    if kind is not str and value in (None, "null", "~"):  # YAML's nulls are text, like all its scalars
         return kind()
     if not isinstance(value, kind):
         raise InputError(f"{place}: expected {_KINDS[kind]}, found {repr(value)[:80]}")
@@ -107,15 +108,9 @@ def _options(value: Any, place: str) -> dict[str, str | None]:
     return {name: text if text is None else _expect(text, str, f"{place}: {name}") for name, text in options}
 
 
-def _flag(text: Any, place: str) -> bool:
-    if str(text).lower() not in ("true", "false"):
-        raise InputError(f"{place}: expected true or false, found {text!r}")
-    return text.lower() == "true"
-
-
 def _section(content: dict[str, Any], path: Path, title: str) -> Section:
     section = Section(options=_options(content.get("options"), f"{path}: {title}options"))
-    if isinstance(rules := content.get("rules"), str):
+    if isinstance(rules := content.get("rules"), str) and rules not in ("null", "~"):
         section.rules = parse_rules(read_text(path.parent / rules), str(path.parent / rules))
         return section
     for number, text in enumerate(_expect(rules, list, f"{path}: {title}rules"), 1):
@@ -153,7 +148,7 @@ def _declaration(key: str, value: Any, path: Path) -> Declaration:
         "StandardPredicate"
     ):
         raise _external(place)
-    force_open = _flag(content.get("force-open") or "false", f"{place}: force-open")
+    force_open = as_flag(str(content.get("force-open") or "false"), f"{place}: force-open")
     declaration = _declare(key, content.get("arity"), content.get("types"), force_open, place)
     for partition in PARTITIONS:
         splits = content.get(partition)
@@ -174,11 +169,14 @@ def _declaration(key: str, value: Any, path: Path) -> Declaration:
 def _tables(sources: Any, path: Path, place: str) -> list[Table]:
     """Paths, and runs of inline rows."""
     tables: list[Table] = []
-    for inline, run in groupby(_expect(sources, list, place), lambda source: isinstance(source, list)):
+    numbered = enumerate(_expect(sources, list, place), 1)
+    for inline, run in groupby(numbered, lambda item: isinstance(item[1], list)):
+        numbers, items = zip(*run, strict=True)
         if inline:
-            tables.append([[_expect(cell, str, place) for cell in row] for row in run])
+            rows = ([_expect(cell, str, place) for cell in row] for row in items)
+            tables.append(InlineRows(rows, f"{place}, item", numbers[0]))
         else:
-            tables += [path.parent / _expect(name, str, place) for name in run]
+            tables += [path.parent / _expect(name, str, place) for name in items]
     return tables
 
 

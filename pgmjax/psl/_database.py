@@ -126,7 +126,8 @@ class Database:
             WITH uses AS (SELECT constant, list(DISTINCT source) AS sources, min(position) AS position
                           FROM ({" UNION ALL ".join(columns)}) GROUP BY constant)
             SELECT dressed.sources[1], dressed.position, dressed.constant, bare.constant
-            FROM uses dressed JOIN uses bare ON bare.constant = trim(dressed.constant, ' "')
+            FROM uses dressed
+            JOIN uses bare ON bare.constant = regexp_replace(trim(dressed.constant, ' "'), ' +[01]$', '')
             WHERE list_has_all({suspects}, dressed.sources) AND len(dressed.sources) = 1
               AND NOT list_has_any(bare.sources, dressed.sources)
             ORDER BY ALL LIMIT 1"""):
@@ -214,6 +215,10 @@ def _fault(row: list[str | None], predicate: Predicate, cells: Cells) -> str:
         if cell is None or (cells.file_width and cell == ""):
             return f"column {column} is empty in {shown}"
         if convert(cell, kind) is None:
-            hint = "; a data file has no header" if cells.file_width and cell.isidentifier() else ""
+            hint = (
+                "; a data file has no header"
+                if cells.file_width and cell.isidentifier() and cell.lower() not in ("nan", "inf", "na")
+                else ""
+            )
             return f"expected {DESCRIPTIONS[kind]} in column {column}, found {cell!r}{hint}"
     return f"the value {row[-1]} is outside [0, 1]"

@@ -56,7 +56,7 @@ class _Substitutions:
         join = self.join()
         alias = join.add(atom)
         join.require(*(self.formula.filters[name] for name in atom.summed if name in self.formula.filters))
-        join.refuse_beyond(self.room, [atom], self.count, list(self.types))
+        join.refuse_beyond(self.room, [atom], self.count, list(self.types), "summands")
         return _Entries(*join.fetch(["id", f"{alias}.target", f"{alias}.value"]))
 
     def cardinality(self, atom: Atom, entries: _Entries) -> Float[np.ndarray, " rows"]:

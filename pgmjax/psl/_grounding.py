@@ -122,7 +122,9 @@ class Grounding:
         from ..hinge._mrf import build_mrf
 
         weights = weights_of(self.names.rules)
-        return build_mrf(self._terms, *self.presolved, weights, self.names.ground_rule)
+        mrf = build_mrf(self._terms, *self.presolved, weights, self.names.ground_rule)
+        del self.presolved  # the device has its own copy
+        return mrf
 
     @property
     def truth(self) -> Float[np.ndarray, " targets"]:

@@ -77,7 +77,12 @@ class Join:
         return [dict(zip(self.bound, row, strict=False)) for row in rows]
 
     def refuse_beyond(
-        self, limit: int, atoms: Sequence[Atom], start: int = 1, known: Sequence[str] = ()
+        self,
+        limit: int,
+        atoms: Sequence[Atom],
+        start: int = 1,
+        known: Sequence[str] = (),
+        unit: str = "ground rules",
     ) -> None:
         """Raise if the result has more than `limit` rows, without building it.
 
@@ -89,7 +94,7 @@ class Join:
         if most <= limit:
             return
         if self.database.count_up_to(limit + 1, *self.query(["1"])) > limit:
-            raise too_large(f"it has up to {most:,} ground rules, and there is room for {limit:,}")
+            raise too_large(f"it has up to {most:,} {unit}, and there is room for {limit:,}")
 
     def _most_rows(self, atoms: Sequence[Atom], first: Atom, known: Sequence[str]) -> int:
         """An upper bound: each atom multiplies the rows by at most its largest group of matches."""

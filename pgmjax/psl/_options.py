@@ -3,13 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .._errors import InputError
+from .._errors import InputError, warn
 from ._evaluators import Evaluator
 from ._rules import Rule
 from ._schema import INTEGER, REAL, convert
 
 _RELAXING_METHODS = ("SGDInference", "SGDStreamingInference")
 _OTHER_METHODS = ("ADMMInference", "MPEInference", "DualBCDInference", "DistributedDualBCDInference")
+
+
+def as_flag(text: str, subject: str) -> bool:
+    # PSL reads 1 as false, so that spelling is ambiguous.
+    if text.lower() not in ("true", "yes", "on", "false", "no", "off", "0"):
+        raise InputError(f"{subject} must be true or false; found {text!r}")
+    return text.lower() in ("true", "yes", "on")
 
 
 class Options:
@@ -27,10 +34,7 @@ class Options:
         return self.values.get(name)
 
     def flag(self, name: str, default: bool = False) -> bool:
-        text = self.text(name) or str(default)
-        if text.lower() not in ("true", "false"):
-            raise InputError(f"the option {name} must be true or false; found {text!r}")
-        return text.lower() == "true"
+        return as_flag(self.text(name) or str(default), f"the option {name}")
 
     def number(self, name: str, default: float) -> float:
         text = self.text(name) or str(default)
@@ -66,6 +70,10 @@ class Options:
             raise InputError(
                 "the option duallcqp.regularizationparameter is not supported: "
                 "pgmjax solves the rules as written"
+            )
+        if "BCD" in method:
+            warn(
+                f"PSL's answer may differ: its {method} adds a regulariser to the rules, and pgmjax does not"
             )
         if not (self.flag("inference.relax") or method in _RELAXING_METHODS):
             return rules

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,9 @@ _OPERATIONS = {
     "@Max": np.maximum,
 }
 
+MAX_ATOMS = 200
+"""Each atom is a table in one join, and planning a join takes cubic time."""
+
 Node = Tree[Any]
 
 
@@ -72,6 +75,10 @@ class _RuleReader:
             )
         except RecursionError:
             raise self.error(formula, "this rule nests too deeply") from None
+        if len(meaning.atoms) > MAX_ATOMS:
+            raise self.error(
+                formula, f"a rule can have {MAX_ATOMS} atoms at most; a sum such as P(+X) counts as one"
+            )
         rule = Rule(
             weight=None if weight is None else self.weight(weight),
             squared=exponent == "^2",
@@ -171,8 +178,9 @@ class _RuleReader:
         self.summed = [name for atom in atoms for name in self.leaf(atom).summed]  # pyright: ignore
         summands, constants, conditions = [], [], []
         for sign, part in (*self.signed_terms(left, 1.0), *self.signed_terms(right, -1.0)):
-            if part.data == "comparison":
-                conditions.append(self.leaf(part))
+            factor = _ungrouped(part.children[-1]) if part.data == "product" else part
+            if factor.data == "comparison" and not any(part.find_data("atom")):
+                conditions.append(self.leaf(factor))
             elif _is_coefficient(part):
                 constants.append(Operation(np.multiply, sign, self.coefficient(part)))
             else:
@@ -209,8 +217,11 @@ class _RuleReader:
             yield sign, node
             return
         terms = list(zip(["+", *map(str, node.children[1::2])], node.children[::2], strict=True))
+        # Constants at the front of a sum are added up just as we add them.
+        leading = len(list(takewhile(lambda term: _is_coefficient(term[1]), terms)))
         if any(
-            _psl_merges(operator, term, following) for (operator, term), (_, following) in pairwise(terms)
+            _psl_merges(operator, term, following)
+            for (operator, term), (_, following) in pairwise(terms[max(leading - 1, 0) :])
         ):
             self.differences.append(_PRECEDENCE)
         for operator, term in terms:

@@ -17,7 +17,7 @@ from ._grounding import Grounding
 from ._parser import parse_rules
 from ._rules import Clause, Rule, weights_of
 from ._schema import TEXT, Predicate, split_arity, sql_type
-from ._sources import Table, table_width
+from ._sources import Table, rereadable, table_width
 
 ArgumentType = type | str
 
@@ -82,7 +82,10 @@ class Program:
             drop_missing: Whether to leave out, with a warning, ground rules that need an unlisted atom
                 of a predicate with targets. By default they are an error.
         """
-        partitions = [_by_key(tables or {}) for tables in (observations, targets, truth)]
+        partitions = [
+            _by_key({name: rereadable(table, f"{title} of {name}") for name, table in (tables or {}).items()})
+            for title, tables in (("observations", observations), ("targets", targets), ("truth", truth))
+        ]
         listed_types = _by_key(types) if isinstance(types, Mapping) else {}
         default_type = TEXT if isinstance(types, Mapping) else sql_type(types)
         arities = {

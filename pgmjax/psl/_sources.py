@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -26,9 +27,12 @@ _LINES = r"""
     WHERE line != ''
 """
 _ROWS = """
-    SELECT generate_subscripts(rows, 1) - 1 AS position, unnest(rows) AS cells
+    SELECT generate_subscripts(rows, 1) - 1 + {first} AS position, unnest(rows) AS cells
     FROM (SELECT from_json(text, '[["VARCHAR"]]') AS rows FROM content)
 """
+_SEQUENCES, _PLAIN, _FLOATS = (list, tuple, np.ndarray), (str, int), (float, np.floating)
+_NOT_CELLS = (dict, list, tuple, set, Path)
+_ENDS_WITH_VALUE = re.compile(r"[^\s,;][ ,;]+(?:[01]|0?[.,]\d+|1[.,]0*|\d(?:\.\d+)?[eE]-\d+)$")
 _FRACTIONAL = ("float", "double", "decimal")
 
 
@@ -40,7 +44,15 @@ class Cells:
     place: str  # completed by a position
     file_width: int | None = None  # a file's first line decides whether it has values
     column_names: tuple[str, ...] = ()
-    may_be_dressed: bool = False  # whether a file has quotes, or spaces beside tabs
+    may_be_dressed: bool = False  # whether a file has quotes, padding or lines that end as `a 1` does
+
+
+class InlineRows(list[list[str]]):
+    """Consecutive rows in a config's list of sources."""
+
+    def __init__(self, rows: Iterable[list[str]], place: str, first: int):
+        super().__init__(rows)
+        self.place, self.first = place, first
 
 
 def read_cells(
@@ -49,17 +61,47 @@ def read_cells(
     """`title` names a table that is not a file; `types` are the SQL types of the atom's arguments."""
     if isinstance(table, str | os.PathLike):
         return _file_cells(connection, table, len(types))
-    if hasattr(table, "__arrow_c_stream__") or hasattr(table, "collect_schema"):
+    if _is_frame(table):
         return _frame_cells(connection, table, title, types)
-    if isinstance(table, np.ndarray):
-        if table.dtype.kind == "f" and table.size and "VARCHAR" in types:
-            raise InputError(f"{title}: {_fractional_constants('this array')}")
-        table = table.tolist()
+    place, first = (table.place, table.first) if isinstance(table, InlineRows) else (f"{title}, row", 0)
+    rows = []
+    for position, row in enumerate(table, first):
+        try:
+            rows.append(_row_cells(row, types))
+        except InputError as error:
+            raise InputError(f"{place} {position}: {error}") from None
+    _store(connection, json.dumps(rows))
+    return Cells(_ROWS.format(first=first), place)
+
+
+def rereadable(table: Table, title: str) -> Table:
+    """A path, a frame or a list. Streams and iterators are read to their end."""
+    if hasattr(table, "read_all"):
+        return table.read_all()
+    if isinstance(table, str | os.PathLike) or _is_frame(table):
+        return table
     if isinstance(table, dict | bytes) or not isinstance(table, Iterable):
         raise InputError(f"{title}: expected a path, a frame or a list of rows, not {type(table).__name__}")
-    rows = [row if isinstance(row, list | tuple | np.ndarray) else (row,) for row in table]
-    _store(connection, json.dumps([list(map(_cell, row)) for row in rows]))
-    return Cells(_ROWS, f"{title}, row")
+    return np.asarray(table).tolist() if hasattr(table, "__array__") else list(table)
+
+
+def _is_frame(table: Table) -> bool:
+    return hasattr(table, "__arrow_c_stream__") or hasattr(table, "collect_schema")
+
+
+def _row_cells(row: Any, types: tuple[str, ...]) -> list[str | None]:
+    cells = []
+    for column, cell in enumerate(row if isinstance(row, _SEQUENCES) else (row,)):
+        if not isinstance(cell, _PLAIN):
+            if isinstance(cell, _NOT_CELLS):
+                raise InputError(f"expected a constant or a value, found a {type(cell).__name__}")
+            if cell is None or (isinstance(cell, _FLOATS) and cell != cell):
+                cells.append(None)
+                continue
+            if types[column : column + 1] == ("VARCHAR",) and isinstance(cell, _FLOATS) and cell.is_integer():
+                raise InputError(_fractional_constants("it"))
+        cells.append(str(cell))
+    return cells
 
 
 def _store(connection: duckdb.DuckDBPyConnection, text: str) -> None:
@@ -67,39 +109,37 @@ def _store(connection: duckdb.DuckDBPyConnection, text: str) -> None:
     connection.execute("CREATE OR REPLACE TEMP TABLE content AS SELECT $text AS text", {"text": text})
 
 
-def _cell(cell: object) -> str | None:
-    return None if cell is None or (isinstance(cell, float) and cell != cell) else str(cell)
-
-
 def _file_cells(connection: duckdb.DuckDBPyConnection, path: str | os.PathLike[str], arity: int) -> Cells:
-    text = read_text(path)
+    text = read_text(path) + "\n"
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text; save the file as UTF-8")
     first = re.search(r"[^ \t\n].*", text)
     width = first[0].rstrip(" \t").count("\t") + 1 if first else arity
     if first and width == 1:
-        _refuse_other_separators(path, text, first)
+        _refuse_other_separators(path, text)
     _store(connection, text)
     return Cells(
-        _LINES, f"{path}, line", width, may_be_dressed=any(mark in text for mark in ('"', " \t", "\t "))
+        _LINES,
+        f"{path}, line",
+        width,
+        may_be_dressed=any(mark in text for mark in ('"', " \t", "\t ", " 0\n", " 1\n")),
     )
 
 
-_ENDS_WITH_VALUE = r"[^\n]*[^\s,;][ ,;]+(?:[01]|0?[.,]\d+|[01][.,]0*|\d(?:\.\d+)?[eE]-\d+)[ \t]*"
-
-
-def _refuse_other_separators(path: str | os.PathLike[str], text: str, first: re.Match[str]) -> None:
+def _refuse_other_separators(path: str | os.PathLike[str], text: str) -> None:
     """One constant to a line is legal, so `a 0.9` would silently become an atom with the value 1."""
-    pattern = re.compile(_ENDS_WITH_VALUE)
-    lines = (line[0] for line in re.finditer(r"[^ \t\n].*", text))
-    heading = next(lines)
-    body = [] if pattern.fullmatch(heading) else [next(lines, "")]
-    if all(pattern.fullmatch(line) for line in body) and all(pattern.fullmatch(line) for line in lines):
-        example = (body or [heading])[0]
-        line = text.count("\n", 0, text.index(example, first.start())) + 1
+    fraction = None
+    for number, line in enumerate(re.finditer(r"[^ \t\n].*", text)):
+        ending = _ENDS_WITH_VALUE.search(line[0].rstrip(" \t"))
+        if not ending and number:  # the first line may be a header
+            return
+        if ending and not fraction and ending[0][1:] not in (" 0", " 1"):  # as `Room 1` does
+            fraction = line
+    if fraction:
+        number = text.count("\n", 0, fraction.start()) + 1
         raise InputError(
-            f"{path}, line {line}: {example!r} seems to end in a value, but only tabs separate columns. "
-            "If it is one constant, follow it with a tab and its value"
+            f"{path}, line {number}: {fraction[0]!r} seems to end in a value, "
+            "but only tabs separate columns. If it is one constant, follow it with a tab and its value"
         )
 
 

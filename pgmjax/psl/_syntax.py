@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import takewhile
 
 from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
 from lark.lark import PostLex
@@ -88,7 +89,8 @@ class Source:
         else:
             found, accepted = repr(str(error.token)), error.accepts
         expected = sorted(
-            _DESCRIPTIONS.get(name) or f"'{_parser().get_terminal(name).pattern.value}'" for name in accepted
+            _DESCRIPTIONS.get(name) or f"'{_parser().get_terminal(name).pattern.value}'"
+            for name in accepted - {"SIGN"}
         )
         choices = " or ".join(filter(None, [", ".join(expected[:-1]), expected[-1]]))
         return self.error_at(line, column, f"expected {choices}; found {found}")
@@ -104,11 +106,11 @@ class _TooDeep(Exception):
     pass
 
 
-class _ImplicitProducts(PostLex):
-    """Puts the missing `*` into `0.5 P(X)`.
+class _Disambiguator(PostLex):
+    """Settles what one token of lookahead cannot, because rules have no separator.
 
-    Rules have no separator, so the same two tokens also end `1: Q(X) = 0.5` and begin a hard rule on the
-    next line. One token of lookahead cannot tell these apart; the rest of the rule can.
+    `0.5 P(X)` is a product, and gets its missing `*`, unless the number ends a weighted rule and the atom
+    begins a hard one on the next line. Likewise `-1` may continue a rule or begin one.
     """
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
@@ -117,17 +119,21 @@ class _ImplicitProducts(PostLex):
             tokens.extend(stream)
         except UnexpectedInput as error:  # held back, so that the first mistake is the one reported
             failure = error
-        names_seen, openings, weighted, after_coefficient = 0, [], False, False
+        names_seen, openings, after_coefficient = 0, [], False
+        weighted = may_end = False  # in a weighted rule; and past its connective or relation
         for index, token in enumerate(tokens):
             if (
                 token.type == "NAME"
                 and after_coefficient
-                and not (weighted and _begins_hard_rule(tokens, index))
+                and not (may_end and _begins_hard_rule(tokens, index))
             ):
                 yield Token("TIMES", "*", token.start_pos, token.line, token.column, end_pos=token.start_pos)
-            yield token
+            is_sign = token.type == "MINUS" and may_end and _begins_relation(tokens, index)
+            yield token.update(type="SIGN") if is_sign else token
+            if is_sign or token.type in _RULE_MARKS:
+                weighted, may_end = token.type == "WEIGHT", False
+            may_end |= weighted and token.type in ("RELATION", "_IMPLIES", "_IMPLIED_BY", "_NOT")
             names_seen += token.type == "NAME"
-            weighted = token.type == "WEIGHT" or (weighted and token.type not in ("_DOT", "EXPONENT"))
             after_coefficient = token.type in ("NUMBER", "CARDINALITY")
             if token.type in ("_LPAR", "_LSQB"):
                 openings.append(names_seen)
@@ -139,16 +145,29 @@ class _ImplicitProducts(PostLex):
             raise failure
 
 
+_RULE_MARKS = ("WEIGHT", "EXPONENT", "_DOT")
+
+
+def _following(tokens: list[Token], index: int) -> Iterator[Token]:
+    """The tokens from here on, if this one begins a line."""
+    if tokens[index].line != tokens[index - 1].line:
+        yield from (tokens[i] for i in range(index, len(tokens)))
+
+
 def _begins_hard_rule(tokens: list[Token], index: int) -> bool:
-    if tokens[index].line == tokens[index - 1].line:
-        return False
-    ends = (
-        tokens[i].type for i in range(index, len(tokens)) if tokens[i].type in ("_DOT", "WEIGHT", "EXPONENT")
+    return (
+        next((token.type for token in _following(tokens, index) if token.type in _RULE_MARKS), None) == "_DOT"
     )
-    return next(ends, None) == "_DOT"
+
+
+def _begins_relation(tokens: list[Token], index: int) -> bool:
+    line = takewhile(lambda token: token.line == tokens[index].line, _following(tokens, index))
+    return (
+        next((token.type for token in line if token.type in ("RELATION", *_RULE_MARKS)), None) == "RELATION"
+    )
 
 
 @cache
 def _parser() -> Lark:
     grammar = files("pgmjax.psl").joinpath("rules.lark").read_text()
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=_ImplicitProducts(), propagate_positions=True)
+    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Disambiguator(), propagate_positions=True)
