@@ -36,7 +36,7 @@ def main(config: str, psl_output: Path) -> None:
     with jax.enable_x64(True):
         exact = pj.Project.load(config).ground().mrf
         result["energy_of_psl_state"] = float(exact.energy(psl_state))
-        if not exact.has_linear_rules:  # otherwise the optimum need not be unique
+        if exact.powers == {2}:  # otherwise the optimum need not be unique
             optimum = np.asarray(pj.map_state(exact, pj.ADMM(tolerance=1e-8)).value)
             np.save(Path(config).with_name("optimum.npy"), optimum)
             result["error"] = float(abs(np.asarray(solution.value) - optimum).max())

@@ -132,6 +132,12 @@ def test_coefficients_far_from_one(scale):
     )
 
 
+def test_weak_priors_on_atoms_that_heavy_rules_pull_apart():
+    rules = "1e6: P('a') - P('b') <= 0.1 ^2\n1e6: P('a') - P('b') >= 0.2 ^2\n"
+    rules += "2e-3: P('a') = 0.9 ^2\n1e-3: P('b') = 0.1 ^2"
+    np.testing.assert_allclose(solve(rules, {"P": ["a", "b"]}).value, [2.05 / 3, 1.6 / 3], atol=1e-3)
+
+
 def test_nearly_tied_linear_weights():
     rules = "1: P('a') = 1\n0.9999: P('b') = 0\nP('a') <= P('b') ."
     np.testing.assert_allclose(solve(CONFLICT + rules, {"P": ["a", "b"], "Q": ["a"]}).value[:2], 1, atol=1e-3)

@@ -50,13 +50,12 @@ class Schedule(NamedTuple):
     largest_change: float
 
 
-SMOOTH = Schedule(
-    shortest_epoch=12, relaxation=1.7, halpern=False, dual_bias=1.2, pooling=0.2, largest_change=3.0
-)
-# Between linear hinges plain iterates circle the optimum; the reflected Halpern iteration averages that out.
-KINKED = Schedule(
-    shortest_epoch=20, relaxation=2.0, halpern=True, dual_bias=1.6, pooling=1e-3, largest_change=2.0
-)
+SQUARED = Schedule(12, relaxation=1.7, halpern=False, dual_bias=1.2, pooling=0.2, largest_change=3.0)
+MIXED = SQUARED._replace(pooling=0.03, largest_change=5.0)
+# With no squared hinge to damp them, plain iterates circle the optimum. Halpern's iteration averages that out.
+LINEAR = Schedule(20, relaxation=2.0, halpern=True, dual_bias=1.6, pooling=1e-3, largest_change=2.0)
+SCHEDULES = {frozenset({2}): SQUARED, frozenset({1, 2}): MIXED, frozenset({1}): LINEAR, frozenset(): SQUARED}
+"""By the powers of a model's hinges."""
 
 
 def base_penalty(problem: Problem) -> PerTerm:
@@ -104,23 +103,30 @@ def run_epoch(
     y, u = lax.fori_loop(jnp.int32(0), steps, step, (start.primal, start.dual))
     # Along a chain primal and dual move alike at any penalty, so a lasting bias would raise it without end.
     bias = 1 + (schedule.dual_bias - 1) * jnp.minimum(schedule.shortest_epoch / steps.astype(u.dtype), 1)
-    change = _penalty_change(problem, schedule, penalty, y - start.primal, bias * (u - start.dual))
+    change = _penalty_change(problem, schedule, base, start.boost, y - start.primal, bias * (u - start.dual))
     return Iterate(y, u, jnp.clip(start.boost * change, 1 / BOOST_LIMIT, BOOST_LIMIT))
 
 
 def _penalty_change(
-    problem: Problem, schedule: Schedule, penalty: PerTerm, dy: Variables, du: PerTerm
+    problem: Problem, schedule: Schedule, base: PerTerm, boost: PerTerm, dy: Variables, du: PerTerm
 ) -> PerTerm:
     """Halfway, in logarithms, to the penalty at which a term's dual moves as far as its variables.
 
     Slack terms then stop slowing their variables, and each region of the graph finds its own scale.
     """
+    penalty = base * boost
     primal = problem.row_mean(stored(dy * dy))
     dual = jnp.where(penalty > 0, du / penalty, 0) ** 2
 
-    all_primal, all_dual, all_penalty = totals([penalty * primal, penalty * dual, penalty])
+    all_primal, all_dual, all_penalty, all_weighted = totals(
+        [penalty * primal, penalty * dual, penalty, penalty * boost * (primal + dual)]
+    )
+    moving_boost = all_weighted / (all_primal + all_dual)
     share = schedule.pooling / all_penalty
-    ratio = jnp.sqrt(jnp.sqrt((dual + share * all_dual) / (primal + share * all_primal)))
+    # A term that hardly moves follows the whole problem. It may be frozen by too high a penalty, so it is
+    # also drawn down to the boost of the terms that do move.
+    excess = jnp.maximum(boost / moving_boost, 1)
+    ratio = jnp.sqrt(jnp.sqrt((dual + share * all_dual / excess**2) / (primal + share * all_primal)))
     return jnp.clip(
         jnp.where(jnp.isnan(ratio), 1, ratio), 1 / schedule.largest_change, schedule.largest_change
     )

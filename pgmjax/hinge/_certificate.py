@@ -44,7 +44,10 @@ class _TermTotals(NamedTuple):
 
 
 class _VariableTotals(NamedTuple):
-    """A pull is the force on a variable that is far from its best value, as a share of its weakest rule."""
+    """A pull is the force on a variable that is far from its best value.
+
+    It counts as a stretch of the variable's softest squared hinge, and as a share of its lightest rule.
+    """
 
     cost: Scalar
     gap: Scalar
@@ -52,19 +55,19 @@ class _VariableTotals(NamedTuple):
     linear_distance: Scalar
     energy_floor: Scalar
     rounding: Scalar
-    adrift: Scalar  # how many pulled variables have neither kinks nor curvature of their own
-    smooth_pull: Scalar
+    adrift: Scalar  # how many stretched variables have no curvature of their own
+    stretch: Scalar
     kink_pull: Scalar
     worst_kink_pull: Scalar
     worst_noise: Scalar
 
 
 def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Certificate:
-    """Measure `y` against the dual point `u`, whose squared terms are replaced by their gradient at `y`.
+    """Measure `y` against the dual point `u`.
 
     Every part of the gap is non-negative, so it is never the small difference of two large sums.
     """
-    force, terms = _measure_terms(problem, y, u)
+    force, terms = _measure_terms(problem, y, u, tolerance)
     own = _measure_variables(problem, y, force, tolerance)
     energy = jnp.maximum(terms.cost + own.cost + problem.constant, 0)
     gap = jnp.minimum(terms.gap + own.gap, energy)  # no energy is below 0
@@ -78,7 +81,7 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
         & (terms.displacement + own.kinked_gap <= (PATH_SLACK + ATOM_SLACK * unweighted_energy) * tolerance)
         & (own.worst_kink_pull <= FORCE_SLACK * tolerance)
         # A pull may have to pass through every atom that is adrift before something resists it.
-        & (own.smooth_pull * jnp.maximum(own.adrift, 1) <= ATOM_SLACK * tolerance)
+        & (own.stretch * jnp.maximum(own.adrift, 1) <= ATOM_SLACK * tolerance)
     )
     polished = (own.kink_pull <= POLISHED_FORCE_SLACK * tolerance) & (
         terms.displacement <= ATOM_SLACK * tolerance
@@ -86,18 +89,24 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
     return Certificate(energy, gap, terms.worst_violation, optimal, polished, own.worst_noise <= RESOLVED)
 
 
-def _measure_terms(problem: Problem, y: Variables, u: PerTerm) -> tuple[Variables, _TermTotals]:
+def _measure_terms(
+    problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar
+) -> tuple[Variables, _TermTotals]:
     """The terms' force on each variable, and their totals."""
     squared, residual = problem.couplings.squared, stored(problem.residual(y))
     weight, distance = problem.side_weight(residual), abs(residual)
     broken = jnp.isinf(weight)
     weight = jnp.where(broken, 0, weight)
     cost = weight * distance * jnp.where(squared, distance, 1)
-    gap = jnp.where(squared, 0, abs(cost - u * residual))
+    # A squared term pulls with its gradient at `y`. For a stiff one that magnifies the rounding in `y`, so its
+    # dual stands in wherever it is the gradient so nearby that all such shifts sum to less than the tolerance.
+    shift = residual - u / (2 * weight)
+    trusted = ~squared | ((u * residual > 0) & (abs(shift) < tolerance / len(u)))
+    gap = jnp.where(squared, jnp.where(trusted, weight * shift**2, 0), abs(cost - u * residual))
     in_atoms = jnp.where(squared, 0, distance / problem.couplings.row_size.astype(y.dtype))
     displacement = jnp.where(broken | (u != jnp.sign(residual) * weight), in_atoms, 0)
     sums = cost, gap, jnp.where(weight > 0, in_atoms, 0), displacement
-    force = problem.force(stored(jnp.where(squared, 2 * weight * residual, u)))
+    force = problem.force(stored(jnp.where(trusted, u, 2 * weight * residual)))
     return force, _TermTotals(*totals(sums, [displacement, jnp.where(broken, distance, 0)]))
 
 
@@ -115,28 +124,23 @@ def _measure_variables(
     )
     net_force, distance = jnp.where(y == best, 0, abs(slope + force)), abs(y - best)
     rounding = ROUNDING_ULPS * jnp.finfo(y.dtype).eps * problem.degree
-    pull = (
-        jnp.where(distance > ATOM_SLACK * tolerance, jnp.maximum(net_force - rounding, 0), 0)
-        / problem.weakest
-    )
-    on_kinks = (quadratic == 0) & kinked
-    kink_pull = jnp.where(on_kinks, pull, 0)
+    pull = jnp.where(distance > ATOM_SLACK * tolerance, jnp.maximum(net_force - rounding, 0), 0)
+    stretch = pull / problem.spring
+    kink_pull = jnp.where(kinked, pull, 0)
     unweighted = jnp.where(kinked & (problem.degree > 0), 1 / problem.degree, 0)
     sums = (
         cost,
         net_force * distance,
         net_force * distance * unweighted,
         cost * unweighted,
-        problem.degree * jnp.where(kinked, LINEAR_FLOOR, SQUARED_FLOOR),
+        problem.degree * jnp.where(jnp.isinf(problem.spring), LINEAR_FLOOR, SQUARED_FLOOR),
         rounding,
-        ((quadratic == 0) & ~kinked & (pull > 0)).astype(y.dtype),
-        jnp.where(on_kinks, 0, pull),
-        kink_pull
-        * problem.weakest
-        / problem.lightest,  # kinks pass a force on, undiminished, to the light rules
+        ((quadratic == 0) & (stretch > 0)).astype(y.dtype),
+        stretch,
+        kink_pull / problem.lightest,  # kinks pass a force on, undiminished, to the lightest rule
     )
     noise = jnp.where(jnp.isnan(problem.held), rounding / jnp.maximum(problem.weakest, 2 * quadratic), 0)
-    return _VariableTotals(*totals(sums, [kink_pull, noise]))
+    return _VariableTotals(*totals(sums, [kink_pull / problem.weakest, noise]))
 
 
 def hard_part(problem: Problem, direction: PerTerm) -> PerTerm:

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._errors import InputError, SolveError
 from .._progress import Progress
-from ._admm import ADMM, KINKED, SMOOTH
+from ._admm import ADMM, SCHEDULES
 from ._conflicts import describe_conflict
 from ._loop import Limits, Run, advance
 from ._mrf import HingeMRF
@@ -63,7 +63,7 @@ def map_state(
 
 
 def _solve(mrf: HingeMRF, solver: ADMM, start: Solution | State | None, evidence: State | None) -> Solution:
-    schedule = KINKED if mrf.has_linear_rules else SMOOTH
+    schedule = SCHEDULES[mrf.powers]
     size = len(mrf.plan.initial) + len(mrf.plan.couplings.offset)
     max_steps = solver.max_steps or min(max(DEFAULT_WORK // size, 20_000), 1_000_000)
     polish_steps = min(POLISHING_WORK // size, 20_000, max_steps)

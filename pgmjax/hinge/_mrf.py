@@ -43,7 +43,7 @@ class HingeMRF(eqx.Module):
     terms: TermArrays
     variable: Int[Array, " targets"]
     plan: Plan
-    has_linear_rules: bool = eqx.field(static=True)
+    powers: frozenset[int] = eqx.field(static=True)
 
     @staticmethod
     def from_arrays(
@@ -147,7 +147,7 @@ def build_mrf(
         leaves = jax.tree.map(
             lambda x: jax.device_put(_representable(x, dtype) if x.dtype == float else x), leaves
         )
-    mrf = HingeMRF(*leaves, has_linear_rules=not terms.squared.all())
+    mrf = HingeMRF(*leaves, powers=frozenset((1 + terms.squared).tolist()))
     if namer:
         _NAMERS[id(mrf.terms.rule)] = namer
         weakref.finalize(mrf.terms.rule, _NAMERS.pop, id(mrf.terms.rule))

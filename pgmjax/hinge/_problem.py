@@ -34,7 +34,8 @@ class Problem(NamedTuple):
     degree: Variables  # the total weight on a variable
     weakest: Variables  # the least weight on it
     lightest: Float[Array, ""]  # the least weight of all
-    kinked: Bool[Array, " variables"]  # whether linear hinges alone decide it
+    kinked: Bool[Array, " variables"]  # whether a linear hinge acts on it
+    spring: Variables  # the least squared weight on it, or infinity
 
     def residual(self, y: Variables) -> PerTerm:
         return multiply(self.couplings, y, False) + self.couplings.offset.astype(y.dtype)
@@ -62,8 +63,8 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
     count, dtype = len(held), held.dtype
     sides = add_at(2 * len(couplings.offset), couplings.slot, take(weights, couplings.rule))
     soft = jnp.where(jnp.isinf(weights), 0, weights)
-    constant, squared_total, inverse_lightest = totals(
-        [soft * plan.knots.constant.astype(dtype), jnp.where(squared, soft, 0)],
+    constant, linear_total, squared_total, inverse_lightest = totals(
+        [soft * plan.knots.constant.astype(dtype), jnp.where(squared, 0, soft), jnp.where(squared, soft, 0)],
         [jnp.where(soft > 0, 1 / soft, 0)],
     )
 
@@ -82,6 +83,7 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
         held=held,
         degree=add_at(count, incidence.variable, weight * strength),
         weakest=jnp.where(alone, lightest, weakest),
+        spring=jnp.where(alone & ((squared_total > 0) | (linear_total == 0)), lightest, least_squared),
         lightest=lightest,
-        kinked=jnp.where(alone, squared_total == 0, jnp.isinf(least_squared)),
+        kinked=jnp.where(alone, linear_total > 0, jnp.isfinite(least_linear)),
     )
