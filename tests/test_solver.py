@@ -123,6 +123,19 @@ def test_jit_and_vmap_give_each_member_its_own_status():
         np.testing.assert_allclose(batch.value[:2], [solve(w).value for w in weights[:2]], atol=1e-4)
 
 
+def test_a_batch_of_evidence_alone():
+    mrf = pj.HingeMRF.from_arrays([[1, -1], [0, 1]], [0, 0], [1, 1], squared=True)
+    evidence = jnp.array([[0.8, jnp.nan], [0.2, jnp.nan]])
+    values = jax.vmap(lambda row: pj.map_state(mrf, evidence=row).value)(evidence)
+    np.testing.assert_allclose(values, [[0.8, 0.4], [0.2, 0.1]], atol=1e-3)
+
+
+def test_a_batch_of_starts_alone():
+    mrf = pj.HingeMRF.from_arrays([[1, -1], [0, 1], [-1, 0]], [0, 0, 0.9], [1, 1, 1], squared=True)
+    values = jax.vmap(lambda row: pj.map_state(mrf, start=row).value)(jnp.eye(2))
+    np.testing.assert_allclose(values, [[0.6, 0.3]] * 2, atol=1e-3)
+
+
 def test_failure_raises_under_jit():
     mrf = pj.HingeMRF.from_arrays([[1.0, 1.0]], [0.0], [1.0], equalities=([[1, 1]], [3]))
     with pytest.raises(eqx.EquinoxRuntimeError, match="infeasible"):

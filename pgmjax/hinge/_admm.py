@@ -52,7 +52,7 @@ class Schedule(NamedTuple):
 
 SQUARED = Schedule(12, relaxation=1.7, halpern=False, dual_bias=1.2, pooling=0.2, largest_change=3.0)
 MIXED = SQUARED._replace(pooling=0.03, largest_change=5.0)
-# With no squared hinge to damp them, plain iterates circle the optimum. Halpern's iteration averages that out.
+# With no squared hinge to damp them, plain iterates circle the optimum. Halpern's iteration averages them.
 LINEAR = Schedule(20, relaxation=2.0, halpern=True, dual_bias=1.6, pooling=1e-3, largest_change=2.0)
 SCHEDULES = {frozenset({2}): SQUARED, frozenset({1, 2}): MIXED, frozenset({1}): LINEAR, frozenset(): SQUARED}
 """By the powers of a model's hinges."""

@@ -55,7 +55,7 @@ class _VariableTotals(NamedTuple):
     linear_distance: Scalar
     energy_floor: Scalar
     rounding: Scalar
-    adrift: Scalar  # how many stretched variables have no curvature of their own
+    adrift: Scalar  # how many stretched variables have soft terms, but no curvature of their own
     stretch: Scalar
     kink_pull: Scalar
     worst_kink_pull: Scalar
@@ -98,8 +98,8 @@ def _measure_terms(
     broken = jnp.isinf(weight)
     weight = jnp.where(broken, 0, weight)
     cost = weight * distance * jnp.where(squared, distance, 1)
-    # A squared term pulls with its gradient at `y`. For a stiff one that magnifies the rounding in `y`, so its
-    # dual stands in wherever it is the gradient so nearby that all such shifts sum to less than the tolerance.
+    # A squared term pulls with its gradient at `y`. A stiff one magnifies the rounding in `y`, so its dual
+    # stands in wherever that is the gradient so nearby that all such shifts sum to less than the tolerance.
     shift = residual - u / (2 * weight)
     trusted = ~squared | ((u * residual > 0) & (abs(shift) < tolerance / len(u)))
     gap = jnp.where(squared, jnp.where(trusted, weight * shift**2, 0), abs(cost - u * residual))
@@ -135,7 +135,7 @@ def _measure_variables(
         cost * unweighted,
         problem.degree * jnp.where(jnp.isinf(problem.spring), LINEAR_FLOOR, SQUARED_FLOOR),
         rounding,
-        ((quadratic == 0) & (stretch > 0)).astype(y.dtype),
+        ((quadratic == 0) & (stretch > 0) & (problem.degree > 0)).astype(y.dtype),
         stretch,
         kink_pull / problem.lightest,  # kinks pass a force on, undiminished, to the lightest rule
     )

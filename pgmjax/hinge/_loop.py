@@ -37,8 +37,7 @@ class Limits(NamedTuple):
     pause_after: Int[Array, ""]
 
 
-@jax.jit(static_argnames="schedule", donate_argnames="run")
-def advance(plan: Plan, conditions: Conditions, run: Run, limits: Limits, schedule: Schedule) -> Run:
+def _advance(plan: Plan, conditions: Conditions, run: Run, limits: Limits, schedule: Schedule) -> Run:
     """Continue until the run has a status or is due to pause.
 
     Every shape here is rounded up, so many problems share this, the one slow compilation.
@@ -60,6 +59,10 @@ def advance(plan: Plan, conditions: Conditions, run: Run, limits: Limits, schedu
     # A warm start may come from other weights.
     run = run._replace(iterate=run.iterate._replace(dual=nearest_dual(constants, run.iterate.dual, 0.0)))
     return lax.while_loop(lambda run: (run.status == RUNNING) & (run.steps < limits.pause_after), epoch, run)
+
+
+advance = jax.jit(_advance, static_argnames="schedule")
+advance_in_place = jax.jit(_advance, static_argnames="schedule", donate_argnames="run")
 
 
 def _judge(

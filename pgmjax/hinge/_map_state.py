@@ -11,7 +11,7 @@ from .._errors import InputError, SolveError
 from .._progress import Progress
 from ._admm import ADMM, SCHEDULES
 from ._conflicts import describe_conflict
-from ._loop import Limits, Run, advance
+from ._loop import Limits, Run, advance, advance_in_place
 from ._mrf import HingeMRF
 from ._problem import Conditions
 from ._solution import EXPLANATIONS, RUNNING, Iterate, Solution, Status
@@ -72,18 +72,20 @@ def _solve(mrf: HingeMRF, solver: ADMM, start: Solution | State | None, evidence
     first_epoch = 0 if isinstance(start, Solution) else schedule.shortest_epoch
     run = Run(iterate, np.int32(0), np.int32(first_epoch), status, *np.full(3, np.nan))  # pyright: ignore
 
-    def resume(run: Run, pause_after: int) -> Run:
-        limits = Limits(tolerance, *map(np.int32, (polish_steps, max_steps, pause_after)))  # pyright: ignore
-        return advance(mrf.plan, conditions, run, limits, schedule)
+    def limits(pause_after: int) -> Limits:
+        return Limits(tolerance, *map(np.int32, (polish_steps, max_steps, pause_after)))  # pyright: ignore
 
-    if isinstance(status, Tracer):
-        return _finish(mrf.variable, resume(run, max_steps), mrf.weights.dtype)
+    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((mrf, conditions, run))):
+        run = advance(mrf.plan, conditions, run, limits(max_steps), schedule)
+        return _finish(mrf.variable, run, mrf.weights.dtype)
     # Outside a trace the loop pauses now and then, to report progress and to let Ctrl-C through.
     stride = max(WORK_BETWEEN_REPORTS // size, 1)
     with Progress("solving") as progress:
-        while int((run := resume(run, int(run.steps) + stride)).status) == RUNNING:
+        while True:
+            run = advance_in_place(mrf.plan, conditions, run, limits(int(run.steps) + stride), schedule)
+            if int(run.status) != RUNNING:
+                return _finish(mrf.variable, run, mrf.weights.dtype)
             progress.detail = _standing(run)
-    return _finish(mrf.variable, run, mrf.weights.dtype)
 
 
 @jax.jit

@@ -70,5 +70,6 @@ class Solution(eqx.Module):
             return f"Solution(value={eqx.tree_pformat(self.value)})"
         return (
             f"Solution({Status(int(self.status)).name}, {len(self.value):,} targets, "
-            f"energy={self.energy:.7g}, gap={self.gap:.0e}, violation={self.violation:.0e}, steps={self.steps})"
+            f"energy={self.energy:.7g}, gap={self.gap:.0e}, violation={self.violation:.0e}, "
+            f"steps={self.steps})"
         )
