@@ -35,7 +35,7 @@ class ADMM(eqx.Module):
     def __check_init__(self) -> None:
         if not 1e-12 <= self.tolerance < math.inf:
             raise InputError(f"the tolerance must be at least 1e-12 and finite; found {self.tolerance}")
-        if self.max_steps is not None and not 0 < self.max_steps < 2**30:
+        if self.max_steps is not None and not 1 <= self.max_steps < 2**30:
             raise InputError(f"max_steps must be positive and below 2**30; found {self.max_steps}")
 
 
@@ -80,10 +80,8 @@ def run_epoch(
     """Take some steps at fixed penalties, then adapt the penalties to what moved."""
     penalty = stored(base * start.boost)
     stiffness = problem.force(penalty, absolute=True)
-    dual_step = (penalty / problem.couplings.row_size.astype(penalty.dtype)).astype(
-        problem.couplings.row_size.dtype
-    )
-    constants = problem, dual_step
+    row_size = problem.couplings.row_size
+    constants = problem, (penalty / row_size.astype(penalty.dtype)).astype(row_size.dtype)
 
     def step(k: Int[Array, ""], state: tuple[Variables, PerTerm]) -> tuple[Variables, PerTerm]:
         (problem, dual_step), (y, u) = in_loop(constants, state)
@@ -92,13 +90,13 @@ def run_epoch(
         residual = problem.residual(stored(2 * next_y - y))
         next_u = nearest_dual(problem, u + dual_step * residual, dual_step)
 
-        def advance(old: Array, new: Array, anchor: Array) -> Array:
+        def relax(old: Array, new: Array, anchor: Array) -> Array:
             relaxed = old + schedule.relaxation * (new - old)
             if schedule.halpern:
                 relaxed += (anchor - relaxed) * (1 / (k + 2).astype(old.dtype))
             return jnp.where(k == steps - 1, new, relaxed)  # only `new` is sure to be in its domain
 
-        return advance(y, next_y, start.primal), advance(u, next_u, start.dual)
+        return relax(y, next_y, start.primal), relax(u, next_u, start.dual)
 
     y, u = lax.fori_loop(jnp.int32(0), steps, step, (start.primal, start.dual))
     # Along a chain primal and dual move alike at any penalty, so a lasting bias would raise it without end.
@@ -127,6 +125,5 @@ def _penalty_change(
     # also drawn down to the boost of the terms that do move.
     excess = jnp.maximum(boost / moving_boost, 1)
     ratio = jnp.sqrt(jnp.sqrt((dual + share * all_dual / excess**2) / (primal + share * all_primal)))
-    return jnp.clip(
-        jnp.where(jnp.isnan(ratio), 1, ratio), 1 / schedule.largest_change, schedule.largest_change
-    )
+    limit = schedule.largest_change
+    return jnp.clip(jnp.where(jnp.isnan(ratio), 1, ratio), 1 / limit, limit)

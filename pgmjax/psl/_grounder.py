@@ -18,6 +18,7 @@ from ._ground_logical import ground_clause
 from ._ground_rules import GroundRules
 from ._grounding import Grounding, Targets
 from ._join import too_large
+from ._loader import Loader
 from ._rules import Arithmetic, Clause, Comparison, Constant, Rule, Variable, leaves
 from ._schema import INTEGER, Predicate
 
@@ -29,10 +30,11 @@ def ground(rules: Sequence[Rule], predicates: Sequence[Predicate], drop_missing:
     _check_declared(rules, predicates)
     started = time.perf_counter()
     with Progress("grounding:") as progress, Database() as database:
+        loader = Loader(database)
         for predicate in predicates:
             progress.detail = f"loading {predicate.name}"
-            database.load(predicate)
-        database.refuse_dressed_constants()
+            loader.load(predicate)
+        loader.refuse_dressed_constants()
         loaded = time.perf_counter()
         room = min(database.memory() // BYTES_PER_ATOM, np.iinfo(np.int32).max)
         parts = []

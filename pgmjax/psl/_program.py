@@ -9,17 +9,15 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from .._errors import InputError, warn
+from .._errors import warn
 from .._files import FilePath, read_text, write_texts
 from ..hinge._terms import check_weights
+from ._declarations import Types, declare
 from ._grounder import ground
 from ._grounding import Grounding
 from ._parser import parse_rules
 from ._rules import Clause, Rule, weights_of
-from ._schema import TEXT, Predicate, split_arity, sql_type
-from ._sources import Table, rereadable, table_width
-
-ArgumentType = type | str
+from ._sources import Table
 
 
 class Program:
@@ -66,7 +64,7 @@ class Program:
         observations: Mapping[str, Table] | None = None,
         targets: Mapping[str, Table],
         truth: Mapping[str, Table] | None = None,
-        types: ArgumentType | Mapping[str, Sequence[ArgumentType]] = str,
+        types: Types = str,
         drop_missing: bool = False,
     ) -> Grounding:
         """Apply the rules to data.
@@ -82,47 +80,8 @@ class Program:
             drop_missing: Whether to leave out, with a warning, ground rules that need an unlisted atom
                 of a predicate with targets. By default they are an error.
         """
-        partitions = [
-            _by_key({name: rereadable(table, f"{title} of {name}") for name, table in (tables or {}).items()})
-            for title, tables in (("observations", observations), ("targets", targets), ("truth", truth))
-        ]
-        listed_types = _by_key(types) if isinstance(types, Mapping) else {}
-        default_type = TEXT if isinstance(types, Mapping) else sql_type(types)
-        arities = {
-            atom.predicate: len(atom.arguments) for rule in self.rules[::-1] for atom in rule.formula.atoms
-        }
-        known = {*arities, *(key for partition in partitions for key in partition)}
-        if unknown := listed_types.keys() - known:
-            raise InputError(f"types= names {min(unknown)}, which is in no rule and has no table")
-        if unknown := partitions[2].keys() - partitions[1].keys():
-            raise InputError(f"{min(unknown)} has truth but no targets")
-
-        predicates = []
-        # Targets come first, because their order is the order of the MAP state.
-        for key, (name, arity, table) in (
-            partitions[1] | {k: v for k, v in partitions[0].items() if k not in partitions[1]}
-        ).items():
-            if key in listed_types:
-                kinds = tuple(map(sql_type, listed_types[key][2]))
-            elif arity or key in arities or key in partitions[1]:
-                kinds = (default_type,) * (arity or arities.get(key) or table_width(table))
-            else:  # in no rule, so it needs no loading; its name may still be what a misspelt rule meant
-                predicates.append(Predicate(name, (default_type,), open=False))
-                continue
-            tables = [[partition[key][2]] if key in partition else [] for partition in partitions]
-            predicates.append(Predicate(name, kinds, key in partitions[1], *tables))
+        predicates = declare(self.rules, observations or {}, targets, truth or {}, types)
         return ground(self.rules, predicates, drop_missing)
-
-
-def _by_key(mapping: Mapping[str, Table]) -> dict[str, tuple[str, int | None, Table]]:
-    """Each entry's name, stated arity and content, by upper-case name."""
-    entries = {}
-    for key, content in mapping.items():
-        name, arity = split_arity(key)
-        if name.upper() in entries:
-            raise InputError(f"{name} is given twice; predicate names ignore case")
-        entries[name.upper()] = name, arity, content
-    return entries
 
 
 def _warn_of_repeats(rules: Sequence[Rule]) -> None:
