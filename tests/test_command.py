@@ -129,7 +129,7 @@ def test_options_are_honoured_or_listed(command, config):
         ({}, "-D pam.throw=maybe", "must be true or false"),
         ({}, "-D oops", "NAME=VALUE"),
         ({}, "-i LazyMPEInference", "LazyMPEInference is not supported"),
-        ({}, "--tolerance -1", "tolerance"),
+        ({}, "--tolerance 0", "tolerance"),
         ({}, "-m x.psl", "expected either --config"),
         ({}, "-o model.json", "is a file"),
     ],

@@ -95,6 +95,7 @@ class Grounding:
         self.seconds: dict[str, float] = {}
         self.targets = targets
         self._terms = terms
+        self._presolved: tuple[Int[np.ndarray, " targets"], Plan] | None = None
         self._size = terms.atom_count
 
     def __repr__(self) -> str:
@@ -105,16 +106,14 @@ class Grounding:
         """The positions of the targets that are in no ground rule."""
         return np.flatnonzero(np.bincount(self._terms.matrix.indices, minlength=self._size) == 0)
 
-    @cached_property
-    def presolved(self) -> tuple[Int[np.ndarray, " targets"], Plan]:
-        """The presolved problem. Making it needs no JAX."""
+    def presolve(self) -> None:
+        """Do the part of building `mrf` that needs no JAX."""
         started = time.perf_counter()
         initial = np.zeros(self._size)
         initial[self.unused] = np.concatenate([[], *(targets.given for targets in self.targets)])[self.unused]
         with Progress("presolving"):
-            presolved = presolve(self._terms, initial)
+            self._presolved = presolve(self._terms, initial)
         self.seconds["presolve"] = time.perf_counter() - started
-        return presolved
 
     @cached_property
     def mrf(self) -> "HingeMRF":
@@ -122,9 +121,11 @@ class Grounding:
         from ..hinge._mrf import build_mrf
 
         weights = weights_of(self.names.rules)
-        mrf = build_mrf(self._terms, *self.presolved, weights, self.names.ground_rule)
-        del self.presolved  # the device has its own copy
-        return mrf
+        if not self._presolved:
+            self.presolve()
+        assert self._presolved
+        presolved, self._presolved = self._presolved, None  # the device gets its own copy
+        return build_mrf(self._terms, *presolved, weights, self.names.ground_rule)
 
     @property
     def truth(self) -> Float[np.ndarray, " targets"]:
