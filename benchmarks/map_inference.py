@@ -48,7 +48,7 @@ class Comparison:
     psl_solve: float
     first: Process
     second: Process
-    general: dict[str, float | None]  # None if out of time
+    general: dict[str, float | None]  # None if out of time or memory
     general_limit: float
 
     @property
@@ -95,7 +95,7 @@ def time_general_solver(solver: str, config: Path, energy: float, limit: float) 
                 process.kill()
                 return None
             line = process.stdout.readline()
-    if process.returncode:
+    if process.returncode > 0:  # a signal means that it ran out of memory, and so gave no answer
         raise RuntimeError(f"{command} failed")
     return json.loads(line) if line else None
 

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from ._pieces import Variables
 from ._problem import PerTerm, Problem
-from ._xla import stored, take, totals
+from ._xla import stored, totals
 
 Scalar = Float[Array, ""]
 
@@ -116,10 +116,10 @@ def _measure_variables(
     pieces, kinked = problem.pieces, problem.kinked
     piece = pieces.containing(y)
     best, best_piece = problem.minimise_own(force, y, 0.0)
-    cost, quadratic = pieces.cost(y, piece), take(pieces.quadratic, piece)
+    cost, quadratic = pieces.cost(y, piece), pieces.at(pieces.quadratic, piece)
     slope = jnp.where(
         piece == best_piece,
-        quadratic * (y + best) + take(pieces.linear, piece),
+        quadratic * (y + best) + pieces.at(pieces.linear, piece),
         (cost - pieces.cost(best, best_piece)) / (y - best),
     )
     net_force, distance = jnp.where(y == best, 0, abs(slope + force)), abs(y - best)

@@ -21,7 +21,7 @@ class Pieces(NamedTuple):
 
     first: Choice
     last: Choice
-    search_depth: Int[Array, ""]
+    search_depth: Int[Array, ""] | None
     start: Float[Array, " pieces"]
     end: Float[Array, " pieces"]
     start_slope: Float[Array, " pieces"]
@@ -29,11 +29,16 @@ class Pieces(NamedTuple):
     linear: Float[Array, " pieces"]
     constant: Float[Array, " pieces"]
 
+    def at(self, values: Float[Array, " pieces"], piece: Choice) -> Variables:
+        return values if self.search_depth is None else take(values, piece)
+
     def containing(self, y: Variables) -> Choice:
-        return self._last_where(lambda piece: take(self.start, piece) < y)
+        return self._last_where(lambda piece: self.at(self.start, piece) < y)
 
     def cost(self, y: Variables, piece: Choice) -> Variables:
-        return (take(self.quadratic, piece) * y + take(self.linear, piece)) * y + take(self.constant, piece)
+        return (self.at(self.quadratic, piece) * y + self.at(self.linear, piece)) * y + self.at(
+            self.constant, piece
+        )
 
     def minimise(
         self, force: Variables, y: Variables, stiffness: Variables | float
@@ -41,22 +46,25 @@ class Pieces(NamedTuple):
         """The `z` that minimises `cost(z) + force * z + stiffness / 2 * (z - y)**2`, and its piece."""
         piece = self._last_where(
             lambda piece: (
-                take(self.start_slope, piece) + force + stiffness * (take(self.start, piece) - y) < 0
+                self.at(self.start_slope, piece) + force + stiffness * (self.at(self.start, piece) - y) < 0
             )
         )
-        curvature = 2 * take(self.quadratic, piece)
-        slope = curvature * y + take(self.linear, piece) + force
+        curvature = 2 * self.at(self.quadratic, piece)
+        slope = curvature * y + self.at(self.linear, piece) + force
         z = jnp.where(
             slope == 0, y, y - slope / (curvature + stiffness)
         )  # no curvature: to an end of the piece
-        return lax.clamp(take(self.start, piece), z, take(self.end, piece)), piece
+        return lax.clamp(self.at(self.start, piece), z, self.at(self.end, piece)), piece
 
     def _last_where(self, holds: Callable[[Choice], Bool[Array, " variables"]]) -> Choice:
+        if (depth := self.search_depth) is None:
+            return self.first
+
         def halve(level: Int[Array, ""], piece: Choice) -> Choice:
-            later = jnp.minimum(piece + (1 << (self.search_depth - 1 - level)), self.last)
+            later = jnp.minimum(piece + (1 << (depth - 1 - level)), self.last)
             return jnp.where(holds(later), later, piece)
 
-        return lax.fori_loop(jnp.int32(0), self.search_depth, halve, self.first)
+        return lax.fori_loop(jnp.int32(0), depth, halve, self.first)
 
 
 def weigh_pieces(knots: Knots, weights: Float[Array, " rules"]) -> Pieces:

@@ -30,7 +30,7 @@ class Knots(NamedTuple):
 
     first: Int[Stored, " variables"]  # a variable's pieces are consecutive
     last: Int[Stored, " variables"]
-    search_depth: Int[Stored, ""]  # the bits of the largest `last - first`
+    search_depth: Int[Stored, ""] | None  # of a binary search; None where each variable is one piece
     start: Float[Stored, " pieces"]
     end: Float[Stored, " pieces"]
     is_last: Bool[Stored, " pieces"]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import coo_array, csr_array
 
-from ._layout import WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
+from ._layout import FREE_PADDING, WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
 from ._plan import Couplings, Incidence, Knots, Plan
 from ._terms import EQUALITY, Terms, column_count
 
@@ -94,11 +94,12 @@ def _knots(terms: Terms, rows: Rows) -> Knots:
     excess = abs(root - knot)[beyond]
     constant = np.bincount(rule[beyond], scale[beyond] * excess ** (1 + squared[beyond]), len(terms.squared))
     beyond, excess = beyond[squared[beyond]], excess[squared[beyond]]
+    depth = int(np.max(last - first)).bit_length()  # small problems search anyway, to share a compilation
     following = np.roll(start, -1)
     return Knots(
         first,
         last,
-        search_depth=np.array(int(np.max(last - first)).bit_length(), np.int32),
+        search_depth=np.array(depth, np.int32) if depth or len(first) <= FREE_PADDING else None,
         start=start,
         end=np.where(following > 0, following, 1),
         is_last=following == 0,
