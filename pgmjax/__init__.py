@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .hinge._admm import ADMM as ADMM
     from .hinge._map_state import map_state as map_state
     from .hinge._mrf import HingeMRF as HingeMRF
+    from .hinge._projected_gradient import ProjectedGradient as ProjectedGradient
     from .hinge._solution import Solution as Solution
     from .hinge._solution import Status as Status
     from .psl._evaluators import Evaluator as Evaluator
@@ -29,6 +30,7 @@ _MODULES = {
     "Program": "psl._program",
     "ProgramWarning": "_errors",
     "Project": "psl._project",
+    "ProjectedGradient": "hinge._projected_gradient",
     "Solution": "hinge._solution",
     "SolveError": "_errors",
     "Status": "hinge._solution",

@@ -116,7 +116,7 @@ def _options(flags: argparse.Namespace) -> dict[str, object]:
 
 
 def _solve(grounding: Grounding, flags: argparse.Namespace) -> "Solution":
-    grounding.presolve()  # needs no JAX, so it overlaps with the import
+    _ = grounding.presolved  # needs no JAX, so it overlaps with the import
     started = time.perf_counter()
     wait_for_jax()
     from ..hinge._admm import ADMM

@@ -1,17 +1,16 @@
 """Consensus ADMM in primal-dual form, with one dual number and one penalty for each term."""
 
-import math
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from .._errors import InputError
+from ._mrf import HingeMRF
 from ._pieces import Variables
 from ._problem import PerTerm, Problem
 from ._solution import Iterate
+from ._solver import Solver
 from ._xla import in_loop, stored, totals
 
 HARD_PENALTY = 0.3
@@ -21,22 +20,16 @@ EPOCH_GROWTH = 10
 """An epoch lasts at least the steps so far, divided by this."""
 
 
-class ADMM(eqx.Module):
-    """The default solver.
+class ADMM(Solver):
+    """The default solver, which applies to every model.
 
     Attributes:
         tolerance: The largest relative duality gap, and the largest violation of a hard rule.
         max_steps: When to give up. By default between 20,000 and 1,000,000, more for smaller problems.
     """
 
-    tolerance: float = eqx.field(default=1e-4, kw_only=True)
-    max_steps: int | None = eqx.field(default=None, kw_only=True)
-
-    def __check_init__(self) -> None:
-        if not 1e-12 <= self.tolerance < math.inf:
-            raise InputError(f"the tolerance must be at least 1e-12 and finite; found {self.tolerance}")
-        if self.max_steps is not None and not 1 <= self.max_steps < 2**30:
-            raise InputError(f"max_steps must be positive and below 2**30; found {self.max_steps}")
+    def method(self, mrf: HingeMRF) -> "Schedule":
+        return SCHEDULES[mrf.powers]
 
 
 class Schedule(NamedTuple):
@@ -49,6 +42,17 @@ class Schedule(NamedTuple):
     pooling: float  # how much of the whole problem's movement counts towards each term's
     largest_change: float
 
+    def epoch_length(self, steps_so_far: Int[Array, ""]) -> Int[Array, ""]:
+        return jnp.maximum(steps_so_far // EPOCH_GROWTH, self.shortest_epoch)
+
+    def prepare(self, problem: Problem) -> PerTerm:
+        return _base_penalty(problem)
+
+    def run_epoch(
+        self, problem: Problem, prepared: PerTerm, start: Iterate, steps: Int[Array, ""]
+    ) -> Iterate:
+        return _run_epoch(problem, self, prepared, start, steps)
+
 
 SQUARED = Schedule(12, relaxation=1.7, halpern=False, dual_bias=1.2, pooling=0.2, largest_change=3.0)
 MIXED = SQUARED._replace(pooling=0.03, largest_change=5.0)
@@ -58,7 +62,7 @@ SCHEDULES = {frozenset({2}): SQUARED, frozenset({1, 2}): MIXED, frozenset({1}): 
 """By the powers of a model's hinges."""
 
 
-def base_penalty(problem: Problem) -> PerTerm:
+def _base_penalty(problem: Problem) -> PerTerm:
     """Proportional to the weights, so that scaling those of one component changes nothing."""
     soft = jnp.maximum(*problem.sides).astype(problem.degree.dtype)
     if problem.couplings.origin is None:
@@ -67,19 +71,12 @@ def base_penalty(problem: Problem) -> PerTerm:
     return jnp.where(jnp.isinf(soft), jnp.where(around > 0, HARD_PENALTY * around, 1), soft)
 
 
-def nearest_dual(problem: Problem, v: PerTerm, step: PerTerm | float) -> PerTerm:
-    """The proximal map of each term's conjugate."""
-    weight = problem.side_weight(v)
-    shrunk = jnp.where(weight > 0, v * weight / (weight + step / 2), 0)
-    return jnp.where(problem.couplings.squared, shrunk, lax.clamp(-weight, v, weight))
-
-
-def run_epoch(
+def _run_epoch(
     problem: Problem, schedule: Schedule, base: PerTerm, start: Iterate, steps: Int[Array, ""]
 ) -> Iterate:
     """Take some steps at fixed penalties, then adapt the penalties to what moved."""
     penalty = stored(base * start.boost)
-    stiffness = problem.force(penalty, absolute=True)
+    stiffness = problem.force(penalty, abs)
     row_size = problem.couplings.row_size
     constants = problem, (penalty / row_size.astype(penalty.dtype)).astype(row_size.dtype)
 
@@ -88,7 +85,7 @@ def run_epoch(
         dual_step = dual_step.astype(u.dtype)
         next_y = stored(problem.minimise_own(problem.force(u), y, stiffness)[0])
         residual = problem.residual(stored(2 * next_y - y))
-        next_u = nearest_dual(problem, u + dual_step * residual, dual_step)
+        next_u = problem.nearest_dual(u + dual_step * residual, dual_step)
 
         def relax(old: Array, new: Array, anchor: Array) -> Array:
             relaxed = old + schedule.relaxation * (new - old)
@@ -119,11 +116,11 @@ def _penalty_change(
     all_primal, all_dual, all_penalty, all_weighted = totals(
         [penalty * primal, penalty * dual, penalty, penalty * boost * (primal + dual)]
     )
-    moving_boost = all_weighted / (all_primal + all_dual)
-    share = schedule.pooling / all_penalty
+    moving_boost = (all_weighted / (all_primal + all_dual))[None]
+    shared_primal, shared_dual = ((schedule.pooling / all_penalty * x)[None] for x in (all_primal, all_dual))
     # A term that hardly moves follows the whole problem. It may be frozen by too high a penalty, so it is
     # also drawn down to the boost of the terms that do move.
     excess = jnp.maximum(boost / moving_boost, 1)
-    ratio = jnp.sqrt(jnp.sqrt((dual + share * all_dual / excess**2) / (primal + share * all_primal)))
+    ratio = jnp.sqrt(jnp.sqrt((dual + shared_dual / excess**2) / (primal + shared_primal)))
     limit = schedule.largest_change
     return jnp.clip(jnp.where(jnp.isnan(ratio), 1, ratio), 1 / limit, limit)

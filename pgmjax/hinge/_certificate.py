@@ -97,16 +97,18 @@ def _measure_terms(
     weight, distance = problem.side_weight(residual), abs(residual)
     broken = jnp.isinf(weight)
     weight = jnp.where(broken, 0, weight)
-    cost = weight * distance * jnp.where(squared, distance, 1)
+    stretch = problem.within_reach(residual)
+    cost = weight * jnp.where(squared, stretch * (2 * residual - stretch), distance)
     # A squared term pulls with its gradient at `y`. A stiff one magnifies the rounding in `y`, so its dual
     # stands in wherever that is the gradient so nearby that all such shifts sum to less than the tolerance.
-    shift = residual - u / (2 * weight)
+    shift = stretch - u / (2 * weight)
     trusted = ~squared | ((u * residual > 0) & (abs(shift) < tolerance / len(u)))
-    gap = jnp.where(squared, jnp.where(trusted, weight * shift**2, 0), abs(cost - u * residual))
+    excess = weight * shift * (shift + 2 * (residual - stretch))
+    gap = jnp.where(squared, jnp.where(trusted, excess, 0), abs(cost - u * residual))
     in_atoms = jnp.where(squared, 0, distance / problem.couplings.row_size.astype(y.dtype))
     displacement = jnp.where(broken | (u != jnp.sign(residual) * weight), in_atoms, 0)
     sums = cost, gap, jnp.where(weight > 0, in_atoms, 0), displacement
-    force = problem.force(stored(jnp.where(trusted, u, 2 * weight * residual)))
+    force = problem.force(stored(jnp.where(trusted, u, 2 * weight * stretch)))
     return force, _TermTotals(*totals(sums, [displacement, jnp.where(broken, distance, 0)]))
 
 
@@ -137,7 +139,7 @@ def _measure_variables(
         rounding,
         ((quadratic == 0) & (stretch > 0) & (problem.degree > 0)).astype(y.dtype),
         stretch,
-        kink_pull / problem.lightest,  # kinks pass a force on, undiminished, to the lightest rule
+        kink_pull / problem.lightest[None],  # kinks pass a force on, undiminished, to the lightest rule
     )
     noise = jnp.where(jnp.isnan(problem.held), rounding / jnp.maximum(problem.weakest, 2 * quadratic), 0)
     return _VariableTotals(*totals(sums, [kink_pull / problem.weakest, noise]))
@@ -153,4 +155,4 @@ def refutes(problem: Problem, ray: PerTerm) -> Bool[Array, ""]:
     least = jnp.where(jnp.isnan(problem.held), jnp.minimum(force, 0), force * problem.held)
     # Rules that disagree only through the rounding of their own constants are not refuted.
     margin = 2 * jnp.finfo(offset.dtype).eps * (abs(offset) + jnp.minimum(problem.couplings.row_size, 4))
-    return jnp.sum(ray * offset.astype(ray.dtype) - abs(ray) * margin.astype(ray.dtype)) + least.sum() > 0
+    return jnp.sum(ray * offset.astype(ray.dtype) - abs(ray) * margin.astype(ray.dtype), 0) + least.sum(0) > 0

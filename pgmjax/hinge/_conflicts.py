@@ -26,7 +26,8 @@ def conflicting_terms(mrf: HingeMRF, solution: Solution) -> Int[np.ndarray, " te
     ray, origin = np.asarray(solution.state.dual), np.asarray(mrf.plan.couplings.origin)
     heavy = np.flatnonzero(abs(ray) > NEGLIGIBLE * abs(ray).max())
     heavy = heavy[np.argsort(-abs(ray[heavy]), kind="stable")]
-    terms = origin[(ray[heavy] < 0).astype(int), heavy]
+    was_smoothed = len(ray) != origin.shape[-1]  # then the terms are the ground rules themselves
+    terms = heavy if was_smoothed else origin[(ray[heavy] < 0).astype(int), heavy]
 
     # There may be many separate conflicts; list first the terms that share a variable with the heaviest.
     term, rule = np.asarray(mrf.terms.term), np.asarray(mrf.terms.rule)

@@ -1,5 +1,6 @@
 """Sparse matrices in the padded form that XLA multiplies fastest. Built on the host."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,11 +77,11 @@ def block_widths(lengths: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     return widths[lengths]
 
 
-def chunked(matrix: csr_array) -> Chunks:
+def chunked(matrix: csr_array, widths: Sequence[int] = (NARROW, WIDE)) -> Chunks:
     lengths = np.diff(matrix.indptr)
     # A chunk's own scatter costs about as much as two entries.
-    width = min((NARROW, WIDE), key=lambda width: (-(-lengths // width)).sum() * (width + 2))
-    width = width if matrix.nnz > FREE_PADDING else NARROW
+    width = min(widths, key=lambda width: (-(-lengths // width)).sum() * (width + 2))
+    width = width if matrix.nnz > FREE_PADDING else widths[0]
     counts = -(-lengths // width)
     rows = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
     starts = (matrix.indptr[:-1] - width * (np.cumsum(counts) - counts))[rows] + width * np.arange(len(rows))

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
-from ._admm import EPOCH_GROWTH, Schedule, base_penalty, nearest_dual, run_epoch
 from ._certificate import Certificate, Scalar, certify, hard_part, refutes
 from ._plan import Plan
-from ._problem import Conditions, Problem, weigh
+from ._problem import Conditions, Problem, pose
 from ._solution import RUNNING, Iterate, Status
+from ._solver import Method
 from ._xla import in_loop
 
 FIRST_REFUTATION = 60
@@ -37,32 +37,43 @@ class Limits(NamedTuple):
     pause_after: Int[Array, ""]
 
 
-def _advance(plan: Plan, conditions: Conditions, run: Run, limits: Limits, schedule: Schedule) -> Run:
-    """Continue until the run has a status or is due to pause.
+def advance(
+    plan: Plan,
+    conditions: Conditions,
+    run: Run,
+    limits: Limits,
+    method: Method,
+    quorum: Int[Array, ""] | int = 1,
+) -> Run:
+    """Continue until the run has a status or is due to pause; in lanes, while `quorum` of them have none.
 
     Every shape here is rounded up, so many problems share this, the one slow compilation.
     """
-    constants = weigh(plan, conditions)
-    base = base_penalty(constants)
+    constants = pose(plan, conditions)
+    prepared = method.prepare(constants)
+
+    def is_running(run: Run) -> Bool[Array, "*lanes"]:
+        return (run.status == RUNNING) & (run.steps < limits.pause_after)
 
     def epoch(run: Run) -> Run:
         problem, run = in_loop(constants, run)
-        length = jnp.minimum(run.epoch, limits.max_steps - run.steps)
-        iterate, steps = run_epoch(problem, schedule, base, run.iterate, length), run.steps + length
+        running, length = is_running(run), jnp.minimum(run.epoch, limits.max_steps - run.steps)
+        length = jnp.min(length, where=running, initial=limits.max_steps) if running.ndim else length
+        iterate, steps = method.run_epoch(problem, prepared, run.iterate, length), run.steps + length
         certificate = certify(problem, iterate.primal, iterate.dual, limits.tolerance)
         status, iterate = _judge(problem, certificate, run.iterate, iterate, steps, limits)
-        next_epoch = jnp.maximum(steps // EPOCH_GROWTH, schedule.shortest_epoch)
-        return Run(
-            iterate, steps, next_epoch, status, certificate.energy, certificate.gap, certificate.violation
+        figures = certificate.energy, certificate.gap, certificate.violation
+        later = Run(iterate, steps, method.epoch_length(steps), status, *figures)
+        if not running.ndim:
+            return later
+        return jax.tree.map(
+            lambda new, old: lax.select(jnp.broadcast_to(running, new.shape), new, old), later, run
         )
 
     # A warm start may come from other weights.
-    run = run._replace(iterate=run.iterate._replace(dual=nearest_dual(constants, run.iterate.dual, 0.0)))
-    return lax.while_loop(lambda run: (run.status == RUNNING) & (run.steps < limits.pause_after), epoch, run)
-
-
-advance = jax.jit(_advance, static_argnames="schedule")
-advance_in_place = jax.jit(_advance, static_argnames="schedule", donate_argnames="run")
+    dual = jnp.where(is_running(run)[None], constants.nearest_dual(run.iterate.dual, 0.0), run.iterate.dual)
+    run = run._replace(iterate=run.iterate._replace(dual=dual))
+    return lax.while_loop(lambda run: jnp.sum(is_running(run), dtype=jnp.int32) >= quorum, epoch, run)
 
 
 def _judge(
@@ -74,12 +85,12 @@ def _judge(
 
         def refute() -> tuple[Array, Array]:
             ray = hard_part(problem, after.dual - before.dual)
-            refuted = refutes(problem, ray)
-            return refuted, jnp.where(refuted, ray, after.dual)
+            refuted = suspect & refutes(problem, ray)
+            return refuted, jnp.where(refuted[None], ray, after.dual)
 
         due = steps >= jnp.minimum(FIRST_REFUTATION, limits.max_steps)
         suspect = due & (certificate.violation > limits.tolerance)
-        refuted, dual = lax.cond(suspect, refute, lambda: (jnp.bool_(False), after.dual))
+        refuted, dual = lax.cond(suspect.any(), refute, lambda: (suspect, after.dual))
         status, after = jnp.where(refuted, Status.infeasible, status), after._replace(dual=dual)
     verdict = jnp.where(certificate.resolved, Status.converged, Status.ill_conditioned)
     finished = certificate.optimal & (certificate.polished | (steps >= limits.polish_steps))

@@ -1,49 +1,60 @@
 """The hinge-loss Markov random field."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import InputError
-from ._layout import Stored, compact
+from ._batch import Result, batch_axis, over_batch
+from ._layout import Chunks, Stored, chunked, compact
 from ._plan import Plan
-from ._presolve import presolve
-from ._terms import EQUALITY, Terms, check_weights, terms_from_arrays
-from ._xla import add_at, take
+from ._presolve import hard_rules_overlap, presolve
+from ._sparse import shifted
+from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
+from ._xla import add_at, is_traced, spread, take
+
+
+State = Float[Array, "*batch targets"]
+Inputs = Mapping[str, Float[ArrayLike, "*batch rows"]]
 
 
 class TermArrays(NamedTuple):
-    """The ground rules as they were given, one entry for each atom of each."""
+    """The ground rules as they were given, one entry for each target of each."""
 
     term: Int[Stored, " entries"]
     atom: Int[Stored, " entries"]
     coefficient: Float[Stored, " entries"]
     offset: Float[Stored, " terms"]
+    inputs: Chunks | None
     rule: Int[Stored, " terms"]
 
 
 class HingeMRF(eqx.Module):
     """A density over the unit box, whose energy is a weighted sum of linear and squared hinges.
 
-    Get one from `Program.ground(...).mrf` or `HingeMRF.from_arrays`.
+    Get one from `Program.ground(...).mrf` or `HingeMRF.from_arrays`. Weights, inputs and states may have a
+    leading batch axis, which results then have too.
 
     Attributes:
         weights: One for each weighted rule, in program order.
+        inputs: The replaceable values, by name, each in its table's row order.
     """
 
-    weights: Float[Array, " rules"]
+    weights: Float[Array, "*batch rules"]
+    inputs: dict[str, Float[Array, "*batch rows"]]
     squared: Bool[Array, " rules"]
     terms: TermArrays
     variable: Int[Array, " targets"]
     plan: Plan
     powers: frozenset[int] = eqx.field(static=True)
+    hard_rules_overlap: bool = eqx.field(static=True)
 
     @staticmethod
     def from_arrays(
@@ -55,6 +66,7 @@ class HingeMRF(eqx.Module):
         rules: ArrayLike | None = None,
         inequalities: tuple[Any, ArrayLike] | None = None,
         equalities: tuple[Any, ArrayLike] | None = None,
+        inputs: Inputs | None = None,
     ) -> "HingeMRF":
         """The model whose term `j` costs `weight * max(0, matrix[j] @ y + offsets[j])`, perhaps squared.
 
@@ -66,67 +78,124 @@ class HingeMRF(eqx.Module):
             rules: The rule of each term. By default each term is its own rule.
             inequalities: `(G, h)` for the hard constraints `G @ y <= h`.
             equalities: `(E, f)` for the hard constraints `E @ y == f`.
+            inputs: Named, replaceable values in [0, 1]. They follow the targets in `y`, in this order, so
+                each matrix has a column for each of them too.
         """
         terms = terms_from_arrays(matrix, offsets, np.size(weights), squared, rules, inequalities, equalities)
-        return build_mrf(terms, *presolve(terms, np.zeros(terms.atom_count)), weights)
+        flat = {name: np.ravel(np.asarray(values, float)) for name, values in (inputs or {}).items()}
+        terms = terms.split_inputs({name: len(values) for name, values in flat.items()})
+        return build_mrf(terms, *presolve(terms, np.zeros(terms.atom_count)), weights, flat)
 
     @property
     def target_count(self) -> int:
         return self.variable.shape[-1]
 
+    @property
+    def is_stack(self) -> bool:
+        return self.variable.ndim > 1
+
     def __repr__(self) -> str:
         terms, weights = self.terms.rule.shape[-1], self.weights.shape[-1]
-        return f"HingeMRF({self.target_count:,} targets, {terms:,} terms, {weights:,} weights)"
+        graphs = f"{len(self.variable):,} graphs of " if self.is_stack else ""
+        inputs = f", inputs {', '.join(self.inputs)}" if self.inputs else ""
+        return (
+            f"HingeMRF({graphs}{self.target_count:,} targets, {terms:,} terms, {weights:,} weights{inputs})"
+        )
 
-    def with_weights(self, weights: Float[ArrayLike, " rules"]) -> Self:
+    def with_weights(self, weights: Float[ArrayLike, "*batch rules"]) -> Self:
         """The same grounding under other weights."""
-        if not any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(weights)):
-            weights = _checked_weights(weights, len(self.weights), self.weights.dtype)
-        weights = jnp.asarray(weights, self.weights.dtype)
-        if weights.shape != self.weights.shape:
-            raise InputError(f"expected {len(self.weights)} weight(s); found shape {weights.shape}")
-        return eqx.tree_at(lambda mrf: mrf.weights, self, weights)
+        if not is_traced(weights):
+            weights = _checked_weights(weights, self.weights.dtype)
+        weights = self._as_values(weights, self.weights.shape[-1], "weight(s), one for each weighted rule")
+        return replace(self, weights=self._for_each_graph(weights))
 
-    def energy(self, y: Float[ArrayLike, " targets"]) -> Float[Array, ""]:
-        """The weighted distance to satisfaction of all the weighted ground rules."""
-        return _energy(self.terms, self.weights, self.squared, self.as_state(y, "y"))
-
-    def violation(self, y: Float[ArrayLike, " targets"]) -> Float[Array, ""]:
-        """The most by which a hard ground rule is broken, or 0."""
-        return jnp.max(jnp.where(self.terms.rule < 0, self.distances(y), 0), initial=0)
-
-    def distances(self, y: Float[ArrayLike, " targets"]) -> Float[Array, " terms"]:
-        """Each ground rule's distance to satisfaction, before any weight or square."""
-        return _distances(self.terms, self.as_state(y, "y"))
-
-    def as_state(self, values: ArrayLike, name: str) -> Float[Array, " targets"]:
-        state = jnp.asarray(values, self.weights.dtype)
-        if state.shape != (self.target_count,):
-            raise InputError(
-                f"`{name}` needs a value for each of {self.target_count} targets; found shape {state.shape}"
+    def with_inputs(self, inputs: Inputs) -> Self:
+        """The same grounding with other values, in [0, 1], for some of its inputs."""
+        names, changed = {name.upper(): name for name in self.inputs}, {}
+        for given, values in inputs.items():
+            if (name := given if given in self.inputs else names.get(given.upper())) is None:
+                raise InputError(
+                    f"{given} is not an input; this model has {', '.join(self.inputs) or 'none'}. "
+                    f"Ground with inputs=[{given!r}] to make it one"
+                )
+            if not is_traced(values):
+                check_unit_interval(values, f"the input {name}")
+            values = self._as_values(
+                values, self.inputs[name].shape[-1], f"value(s), one for each row of {name}"
             )
-        return state
+            changed[name] = self._for_each_graph(values)
+        return replace(self, inputs=self.inputs | changed)
+
+    def energy(self, y: Float[ArrayLike, "*batch targets"]) -> Float[Array, "*batch"]:
+        """The weighted distance to satisfaction of all the weighted ground rules."""
+        return self.each(_energy, self.as_state(y, "y"))
+
+    def violation(self, y: Float[ArrayLike, "*batch targets"]) -> Float[Array, "*batch"]:
+        """The most by which a hard ground rule is broken, or 0."""
+        return self.each(_violation, self.as_state(y, "y"))
+
+    def distances(self, y: Float[ArrayLike, "*batch targets"]) -> Float[Array, "*batch terms"]:
+        """Each ground rule's distance to satisfaction, before any weight or square."""
+        return self.each(_distances, self.as_state(y, "y"))
+
+    def pad(self, states: Sequence[Float[ArrayLike, " _"]]) -> Float[Array, "graphs targets"]:
+        """One array for each graph of a stack, such as its truth or evidence, padded with NaN."""
+        if not self.is_stack or len(states) != len(self.variable):
+            raise InputError(f"expected an array for each graph of a stack; found {len(states)} for {self!r}")
+        padded = np.full(self.variable.shape, np.nan, self.weights.dtype)
+        for row, state, variable in zip(padded, states, np.asarray(self.variable), strict=True):
+            count = np.sum(variable != self.plan.initial.shape[-1] - 1)  # padding has the last variable
+            if np.shape(state) != (count,):
+                raise InputError(
+                    f"expected a value for each of {count} targets; found shape {np.shape(state)}"
+                )
+            row[:count] = state
+        return jnp.asarray(padded)
+
+    def as_state(self, values: ArrayLike, name: str) -> State:
+        return self._as_values(values, self.target_count, f"value(s) in `{name}`, one for each target")
+
+    def input_values(self) -> Float[Array, " inputs"]:
+        """All the inputs, in the order of their columns."""
+        return jnp.concatenate([jnp.zeros(0, self.weights.dtype), *jax.tree.leaves(self.inputs)])
+
+    def each(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(self, *arguments)`, mapped over any batch. The arguments are states or solutions."""
+        weights, inputs = jax.tree.map(batch_axis, (self.weights, self.inputs))
+        axes = jax.tree.map(lambda _: 0 if self.is_stack else None, self)
+        axes = replace(axes, weights=weights, inputs=inputs)
+        return over_batch(function, (self, *arguments), (axes, *map(batch_axis, arguments)))
+
+    def _as_values(self, values: ArrayLike, count: int, what: str) -> Float[Array, "*batch count"]:
+        array = jnp.asarray(values, self.weights.dtype)
+        if array.shape[-1:] != (count,) or array.ndim > 2:
+            raise InputError(f"expected {count} {what}, or a batch of such rows; found shape {array.shape}")
+        return array
+
+    def _for_each_graph(self, values: Float[Array, "*batch count"]) -> Float[Array, "*batch count"]:
+        """Every leaf of a stack has the batch axis, so that `vmap` takes it whole."""
+        return jnp.tile(values, (len(self.variable), 1)) if self.is_stack and values.ndim == 1 else values
 
 
 @jax.jit
-def _distances(terms: TermArrays, y: Float[Array, " targets"]) -> Float[Array, " terms"]:
-    residual = terms.offset
+def _distances(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, " terms"]:
+    terms = mrf.terms
+    residual = shifted(terms.offset, terms.inputs, mrf.input_values())
     if len(terms.atom):
         residual += add_at(len(residual), terms.term, terms.coefficient.astype(y.dtype) * take(y, terms.atom))
     return jnp.where(terms.rule == EQUALITY, abs(residual), jax.nn.relu(residual))
 
 
 @jax.jit
-def _energy(
-    terms: TermArrays,
-    weights: Float[Array, " rules"],
-    squared: Bool[Array, " rules"],
-    y: Float[Array, " targets"],
-) -> Float[Array, ""]:
-    distance = _distances(terms, y)
-    # Hard terms have negative rule numbers, which reach the padding.
-    weight, is_squared = jnp.pad(weights, (0, 2))[terms.rule], jnp.pad(squared, (0, 2))[terms.rule]
-    return jnp.sum(weight * distance * jnp.where(is_squared, distance, 1))
+def _violation(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, ""]:
+    return jnp.max(jnp.where(mrf.terms.rule < 0, _distances(mrf, y), 0), initial=0)
+
+
+@jax.jit
+def _energy(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, ""]:
+    distance, rule = _distances(mrf, y), mrf.terms.rule - EQUALITY  # the two kinds of hard term come first
+    weight, squared = spread(jnp.pad(mrf.weights, (2, 0)), rule), take(jnp.pad(mrf.squared, (2, 0)), rule)
+    return jnp.sum(weight * distance * jnp.where(squared, distance, 1))
 
 
 def build_mrf(
@@ -134,28 +203,37 @@ def build_mrf(
     variable: Int[np.ndarray, " targets"],
     plan: Plan,
     weights: ArrayLike,
+    inputs: Mapping[str, Float[np.ndarray, " rows"]],
     namer: Callable[[int], str] | None = None,
 ) -> HingeMRF:
     """Move a problem to the device, in JAX's default precision. `namer` spells out a term for errors."""
     dtype, matrix = jnp.result_type(float), terms.matrix
-    term = np.repeat(np.arange(len(terms.rule), dtype=np.int32), np.diff(matrix.indptr))
+    for name, values in inputs.items():
+        check_unit_interval(values, f"the input {name}")
     arrays = TermArrays(
-        term, matrix.indices.astype(np.int32, copy=False), compact(matrix.data), terms.offset, terms.rule
+        term=np.repeat(np.arange(len(terms.rule), dtype=np.int32), np.diff(matrix.indptr)),
+        atom=matrix.indices.astype(np.int32, copy=False),
+        coefficient=compact(matrix.data),
+        offset=terms.offset,
+        inputs=None if terms.inputs is None else chunked(terms.inputs, [1]),
+        rule=terms.rule,
     )
-    leaves = _checked_weights(weights, len(terms.squared), dtype), terms.squared, arrays, variable, plan
+    weights = _checked_weights(check_weights(weights, len(terms.squared)), dtype)
     with jax.ensure_compile_time_eval():  # a grounding keeps its model, even if first asked under a trace
         leaves = jax.tree.map(
-            lambda x: jax.device_put(_representable(x, dtype) if x.dtype == float else x), leaves
+            lambda x: jax.device_put(_representable(x, dtype) if x.dtype == float else x),
+            (weights, dict(inputs), terms.squared, arrays, variable, plan),
         )
-    mrf = HingeMRF(*leaves, powers=frozenset((1 + terms.squared).tolist()))
+    powers = frozenset((1 + terms.squared).tolist())
+    mrf = HingeMRF(*leaves, powers=powers, hard_rules_overlap=hard_rules_overlap(terms, variable))
     if namer:
         _NAMERS[id(mrf.terms.rule)] = namer
         weakref.finalize(mrf.terms.rule, _NAMERS.pop, id(mrf.terms.rule))
     return mrf
 
 
-def _checked_weights(weights: ArrayLike, count: int, dtype: np.dtype) -> Float[np.ndarray, " rules"]:
-    values = check_weights(weights, count)
+def _checked_weights(weights: ArrayLike, dtype: np.dtype) -> Float[np.ndarray, "*batch rules"]:
+    values = check_weights(weights)
     if len(lost := values[(values > 0) & (values < np.finfo(dtype).tiny)]):
         raise InputError(
             f"the weight {lost[0]:g} is too small for {dtype}; make it 0 or set JAX_ENABLE_X64=1"

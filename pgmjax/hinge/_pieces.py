@@ -30,10 +30,14 @@ class Pieces(NamedTuple):
     constant: Float[Array, " pieces"]
 
     def at(self, values: Float[Array, " pieces"], piece: Choice) -> Variables:
-        return values if self.search_depth is None else take(values, piece)
+        if self.search_depth is None:
+            return values
+        if piece.ndim == 1:
+            return take(values, piece)
+        return jnp.take_along_axis(values, piece, 0, mode="promise_in_bounds")
 
     def containing(self, y: Variables) -> Choice:
-        return self._last_where(lambda piece: self.at(self.start, piece) < y)
+        return self._last_where(lambda piece: self.at(self.start, piece) < y, y.shape)
 
     def cost(self, y: Variables, piece: Choice) -> Variables:
         return (self.at(self.quadratic, piece) * y + self.at(self.linear, piece)) * y + self.at(
@@ -47,16 +51,19 @@ class Pieces(NamedTuple):
         piece = self._last_where(
             lambda piece: (
                 self.at(self.start_slope, piece) + force + stiffness * (self.at(self.start, piece) - y) < 0
-            )
+            ),
+            y.shape,
         )
         curvature = 2 * self.at(self.quadratic, piece)
         slope = curvature * y + self.at(self.linear, piece) + force
         z = jnp.where(
             slope == 0, y, y - slope / (curvature + stiffness)
         )  # no curvature: to an end of the piece
-        return lax.clamp(self.at(self.start, piece), z, self.at(self.end, piece)), piece
+        return jnp.clip(z, self.at(self.start, piece), self.at(self.end, piece)), piece
 
-    def _last_where(self, holds: Callable[[Choice], Bool[Array, " variables"]]) -> Choice:
+    def _last_where(
+        self, holds: Callable[[Choice], Bool[Array, " variables"]], shape: tuple[int, ...]
+    ) -> Choice:
         if (depth := self.search_depth) is None:
             return self.first
 
@@ -64,7 +71,7 @@ class Pieces(NamedTuple):
             later = jnp.minimum(piece + (1 << (depth - 1 - level)), self.last)
             return jnp.where(holds(later), later, piece)
 
-        return lax.fori_loop(jnp.int32(0), depth, halve, self.first)
+        return lax.fori_loop(jnp.int32(0), depth, halve, jnp.broadcast_to(self.first, shape))
 
 
 def weigh_pieces(knots: Knots, weights: Float[Array, " rules"]) -> Pieces:

@@ -17,12 +17,15 @@ class Couplings(NamedTuple):
     long_rows: Chunks | None  # the rest
     transposed: Chunks
     offset: Float[Stored, " terms"]
+    inputs: Chunks | None  # their product with the input values adds to the offset
     row_size: Float[Stored, " terms"]  # the sum of a row's absolute coefficients, or 1 if it has none
     squared: Bool[Stored, " terms"]
+    kinks: Int[Stored, " kinks"] | None  # the linear and hard terms, padded with -1; None without any
     origin: Int[Stored, "2 terms"] | None  # a hard ground rule for each hard side; None without any
     # Each ground rule adds its rule's weight to one side, at a slot of the shape (2, terms).
     slot: Int[Stored, " sources"]
     rule: Int[Stored, " sources"]
+    reach: Float[Stored, " terms"] | None = None  # the distance at which a smoothed hinge turns linear
 
 
 class Knots(NamedTuple):
@@ -31,6 +34,7 @@ class Knots(NamedTuple):
     first: Int[Stored, " variables"]  # a variable's pieces are consecutive
     last: Int[Stored, " variables"]
     search_depth: Int[Stored, ""] | None  # of a binary search; None where each variable is one piece
+    variable: Int[Stored, " pieces"]
     start: Float[Stored, " pieces"]
     end: Float[Stored, " pieces"]
     is_last: Bool[Stored, " pieces"]

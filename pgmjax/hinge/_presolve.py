@@ -1,4 +1,4 @@
-"""Shrinks a problem before it is solved, in ways that hold for any weights.
+"""Shrinks a problem before it is solved, in ways that hold for any weights and inputs.
 
 Atoms that hard rules make equal become one variable. Terms that cannot bind in the unit box are dropped.
 Terms on one variable become pieces of that variable's own cost. Terms with the same affine function, up to
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import coo_array, csr_array
 
-from ._layout import FREE_PADDING, WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
+from ._layout import WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
 from ._plan import Couplings, Incidence, Knots, Plan
 from ._terms import EQUALITY, Terms, column_count
 
@@ -18,17 +18,17 @@ Rows = Int[np.ndarray, " rows"]
 
 def presolve(terms: Terms, initial: Float[np.ndarray, " atoms"]) -> tuple[Int[np.ndarray, " atoms"], Plan]:
     """The variable that stands for each atom, and the problem over those variables."""
-    variable, terms = _substitute_ties(terms)
-    matrix = terms.matrix
-    lengths = np.diff(matrix.indptr)
-    positive = csr_array((np.maximum(matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape)
-    highest = positive @ np.ones(terms.atom_count) + terms.offset
-    binds = (highest > 0) | ((terms.rule == EQUALITY) & ((lengths > 0) | (terms.offset != 0)))
-    own = (lengths == 1) & (terms.rule >= 0)
+    highest, has_inputs = terms.offset, np.zeros(len(terms.rule), bool)
+    if terms.inputs is not None:
+        highest, has_inputs = highest + _positive_sums(terms.inputs), np.diff(terms.inputs.indptr) > 0
+    variable, terms = _substitute_ties(terms, np.flatnonzero((terms.rule == EQUALITY) & ~has_inputs))
+    lengths, highest = np.diff(terms.matrix.indptr), highest + _positive_sums(terms.matrix)
+    binds = (highest > 0) | ((terms.rule == EQUALITY) & ((lengths > 0) | has_inputs | (terms.offset != 0)))
+    own = (lengths == 1) & (terms.rule >= 0) & ~has_inputs  # an input would reorder the pieces
     start = np.zeros(terms.atom_count)
     start[variable] = initial
     return variable, Plan(
-        squared=padded(np.append(terms.squared, [False, False])),
+        squared=padded(_is_squared(terms, np.arange(len(terms.squared) + 2))),
         initial=start,
         couplings=_couplings(terms, np.flatnonzero(binds & ~own)),
         knots=_knots(terms, np.flatnonzero(binds & own)),
@@ -36,10 +36,22 @@ def presolve(terms: Terms, initial: Float[np.ndarray, " atoms"]) -> tuple[Int[np
     )
 
 
-def _substitute_ties(terms: Terms) -> tuple[Int[np.ndarray, " atoms"], Terms]:
+def hard_rules_overlap(terms: Terms, variable: Int[np.ndarray, " atoms"]) -> bool:
+    """Whether two hard ground rules, other than ties, share a variable."""
+    hard = terms.matrix[np.flatnonzero(terms.rule < 0)]
+    hard = csr_array((hard.data, variable[hard.indices], hard.indptr), hard.shape)
+    hard.sum_duplicates()
+    return bool(np.bincount(hard.indices[hard.data != 0]).max(initial=0) > 1)
+
+
+def _positive_sums(matrix: csr_array) -> Float[np.ndarray, " rows"]:
+    positive = csr_array((np.maximum(matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape)
+    return positive @ np.ones(column_count(matrix))
+
+
+def _substitute_ties(terms: Terms, equalities: Rows) -> tuple[Int[np.ndarray, " atoms"], Terms]:
     """Each atom's variable, and the terms over variables."""
     matrix, variable = terms.matrix, np.arange(terms.atom_count, dtype=np.int32)
-    equalities = np.flatnonzero(terms.rule == EQUALITY)
     first, end = matrix.indptr[equalities], matrix.indptr[equalities + 1]
     first = first[(end - first == 2) & (terms.offset[equalities] == 0)]
     first = first[(matrix.data[first] + matrix.data[first + 1] == 0) & (matrix.data[first] != 0)]
@@ -94,12 +106,13 @@ def _knots(terms: Terms, rows: Rows) -> Knots:
     excess = abs(root - knot)[beyond]
     constant = np.bincount(rule[beyond], scale[beyond] * excess ** (1 + squared[beyond]), len(terms.squared))
     beyond, excess = beyond[squared[beyond]], excess[squared[beyond]]
-    depth = int(np.max(last - first)).bit_length()  # small problems search anyway, to share a compilation
+    depth = int(np.max(last - first)).bit_length()
     following = np.roll(start, -1)
     return Knots(
         first,
         last,
-        search_depth=np.array(depth, np.int32) if depth or len(first) <= FREE_PADDING else None,
+        search_depth=np.array(depth, np.int32) if depth else None,
+        variable=padded(np.repeat(np.arange(len(first), dtype=np.int32), last + 1 - first)),
         start=start,
         end=np.where(following > 0, following, 1),
         is_last=following == 0,
@@ -130,35 +143,22 @@ def _pieces(variable: Rows, knot: Float[np.ndarray, " rows"], count: int) -> tup
 
 
 def _couplings(terms: Terms, rows: Rows) -> Couplings:
-    matrix, offset, rule = terms.matrix[rows], terms.offset[rows], terms.rule[rows]
-    squared = _is_squared(terms, rule)
+    matrix, offset = terms.matrix[rows], terms.offset[rows]
+    inputs = None if terms.inputs is None else terms.inputs[rows]
+    squared = _is_squared(terms, terms.rule[rows])
     flipped = _leading(matrix, matrix.data) < 0
-    kept, number = _distinct(matrix, offset, squared, flipped)
-
-    # Lay the kept rows out by width. The layout's gaps are filled from an extra, empty row.
-    widths = block_widths(np.diff(matrix.indptr)[kept])
-    groups = {width: kept[widths == width] for width in np.flatnonzero(np.bincount(widths)).tolist()} or {
-        1: kept
-    }
-    layout = np.concatenate([padded(members, len(rows)) for members in groups.values()])
-    matrix.resize((len(rows) + 1, terms.atom_count))
-    matrix = matrix[layout]
+    kept, number = _distinct(matrix, inputs, offset, squared, flipped)
+    layout, spans = _lay_out(kept, np.diff(matrix.indptr))
+    matrix = _laid_out(matrix, layout)
     row_size = abs(matrix) @ np.ones(terms.atom_count)
     matrix.data = compact(matrix.data)
-    ends = np.cumsum([rounded_up(len(members)) for members in groups.values()])
-    spans = dict(zip(groups, map(slice, [0, *ends], ends), strict=False))
+    starts, lengths = matrix.indptr[:-1], np.diff(matrix.indptr)
 
     position = np.empty(len(rows) + 1, np.int32)
     position[layout] = np.arange(len(layout), dtype=np.int32)
     slot = position[kept][number] + np.int32(len(layout)) * (flipped != flipped[kept][number])
-    both_sides = np.flatnonzero(rule == EQUALITY)
-    slot = np.concatenate([slot, (slot[both_sides] + len(layout)) % (2 * len(layout))])
-    source, rule = (np.concatenate([part, part[both_sides]]) for part in (rows, rule))
-    hard = rule < 0
-    origin = np.full(2 * len(layout), -1, np.int32)
-    origin[slot[hard]] = source[hard]
-    rule[hard] = len(terms.squared)
-    starts, lengths = matrix.indptr[:-1], np.diff(matrix.indptr)
+    slot, rule, origin = _sources(terms, rows, slot, len(layout))
+    kinks = np.sort(position[kept[~squared[kept]]])
     return Couplings(
         blocks=tuple(
             block_of(matrix, starts[span], lengths[span], w) for w, span in spans.items() if w <= WIDE
@@ -166,12 +166,41 @@ def _couplings(terms: Terms, rows: Rows) -> Couplings:
         long_rows=chunked(matrix[spans[WIDE + 1]]) if WIDE + 1 in spans else None,
         transposed=chunked(matrix.T.tocsr()),
         offset=np.append(offset, 0.0)[layout],
+        inputs=None if inputs is None else chunked(_laid_out(inputs, layout), [1]),
         row_size=np.where(row_size > 0, row_size, 1),
         squared=np.append(squared, False)[layout],
-        origin=origin.reshape(2, -1) if hard.any() else None,
-        slot=padded(slot),
-        rule=_padded_rules(terms, rule),
+        kinks=padded(kinks, -1) if len(kinks) else None,
+        origin=origin,
+        slot=slot,
+        rule=rule,
     )
+
+
+def _lay_out(kept: Rows, lengths: Rows) -> tuple[Rows, dict[int, slice]]:
+    """The kept rows grouped by width, and each width's span. Gaps hold the number after the last row."""
+    widths = block_widths(lengths[kept])
+    groups = {width: kept[widths == width] for width in np.flatnonzero(np.bincount(widths)).tolist()}
+    parts = {width: padded(members, len(lengths)) for width, members in (groups or {1: kept}).items()}
+    ends = np.cumsum(list(map(len, parts.values())))
+    return np.concatenate(list(parts.values())), dict(zip(parts, map(slice, [0, *ends], ends), strict=False))
+
+
+def _laid_out(matrix: csr_array, layout: Rows) -> csr_array:
+    matrix.resize((len(matrix.indptr), column_count(matrix)))  # an empty row for the gaps
+    return matrix[layout]
+
+
+def _sources(terms: Terms, rows: Rows, slot: Rows, count: int) -> tuple[Rows, Rows, np.ndarray | None]:
+    """The slot and rule of each weight that adds to one of `count` terms, and the hard sides' origins."""
+    rule = terms.rule[rows]
+    both_sides = np.flatnonzero(rule == EQUALITY)
+    slot = np.concatenate([slot, (slot[both_sides] + count) % (2 * count)])
+    source, rule = (np.concatenate([part, part[both_sides]]) for part in (rows, rule))
+    hard = rule < 0
+    origin = np.full(2 * count, -1, np.int32)
+    origin[slot[hard]] = source[hard]
+    rule[hard] = len(terms.squared)
+    return padded(slot), _padded_rules(terms, rule), origin.reshape(2, -1) if hard.any() else None
 
 
 def _leading(matrix: csr_array, entries: np.ndarray) -> np.ndarray:
@@ -185,7 +214,7 @@ def _leading(matrix: csr_array, entries: np.ndarray) -> np.ndarray:
 
 
 def _distinct(
-    matrix: csr_array, offset: np.ndarray, squared: np.ndarray, flipped: np.ndarray
+    matrix: csr_array, inputs: csr_array | None, offset: np.ndarray, squared: np.ndarray, flipped: np.ndarray
 ) -> tuple[Rows, Rows]:
     """One row of each kind, ordered by first column for locality, and each row's place among those.
 
@@ -193,10 +222,14 @@ def _distinct(
     than rounding, the chance of that is negligible.
     """
     random, sign = np.random.default_rng(0), 1 - 2 * flipped.view(np.int8)
-    first, second = (
-        sign * (matrix @ random.uniform(1, 2, column_count(matrix)) + random.uniform(1, 2) * offset) + 0.0
-        for _ in range(2)
-    )
+
+    def projection() -> Float[np.ndarray, " rows"]:
+        parts = (
+            part @ random.uniform(1, 2, column_count(part)) for part in (matrix, inputs) if part is not None
+        )
+        return sign * sum(parts, random.uniform(1, 2) * offset) + 0.0
+
+    first, second = projection(), projection()
     digest = first.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> 33 << 1 | squared
     keys = _leading(matrix, matrix.indices).astype(np.uint64) << 32 | digest
     order = np.argsort(keys)

@@ -1,14 +1,15 @@
-"""A presolved plan with weights and evidence applied: all that a solver needs."""
+"""A presolved plan with weights, inputs and evidence applied: all that a solver needs."""
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ._pieces import Choice, Pieces, Variables, weigh_pieces
 from ._plan import Couplings, Plan
-from ._sparse import multiply, multiply_chunks
-from ._xla import add_at, take, totals
+from ._sparse import Entrywise, multiply, multiply_chunks, shifted
+from ._xla import add_at, beside, take, totals
 
 PerTerm = Float[Array, " terms"]
 
@@ -17,6 +18,7 @@ class Conditions(NamedTuple):
     """What may change from one solve of a plan to the next."""
 
     weights: Float[Array, " rules"]  # padded as the plan numbers them
+    inputs: Float[Array, " inputs"]
     held: Variables  # NaN unless evidence fixes the variable
 
 
@@ -38,16 +40,32 @@ class Problem(NamedTuple):
     spring: Variables  # the least squared weight on it, or infinity
 
     def residual(self, y: Variables) -> PerTerm:
-        return multiply(self.couplings, y, False) + self.couplings.offset.astype(y.dtype)
+        return multiply(self.couplings, y) + self.couplings.offset.astype(y.dtype)
 
-    def force(self, multipliers: PerTerm, absolute: bool = False) -> Variables:
-        return multiply_chunks(self.couplings.transposed, multipliers, len(self.held), absolute)
+    def force(self, multipliers: PerTerm, entrywise: Entrywise = None) -> Variables:
+        return multiply_chunks(self.couplings.transposed, multipliers, len(self.held), entrywise)
 
     def row_mean(self, values: Variables) -> PerTerm:
-        return multiply(self.couplings, values, True) / self.couplings.row_size.astype(values.dtype)
+        return multiply(self.couplings, values, abs) / self.couplings.row_size.astype(values.dtype)
 
     def side_weight(self, side: PerTerm) -> PerTerm:
         return jnp.where(side > 0, *self.sides).astype(side.dtype)
+
+    def within_reach(self, residual: PerTerm) -> PerTerm:
+        """The part of a residual that a squared term's force grows with."""
+        if self.couplings.reach is None:
+            return residual
+        reach = self.couplings.reach.astype(residual.dtype)
+        return jnp.clip(residual, -reach, reach)
+
+    def nearest_dual(self, v: PerTerm, step: PerTerm | float) -> PerTerm:
+        """The proximal map of each term's conjugate."""
+        weight = self.side_weight(v)
+        shrunk = jnp.where(weight > 0, v * weight / (weight + step / 2), 0)
+        if self.couplings.reach is not None:
+            most = 2 * weight * self.couplings.reach.astype(v.dtype)
+            shrunk = jnp.where(abs(shrunk) > most, jnp.sign(v) * most, shrunk)
+        return jnp.where(self.couplings.squared, shrunk, jnp.clip(v, -weight, weight))
 
     def minimise_own(
         self, force: Variables, y: Variables, stiffness: Variables | float
@@ -56,11 +74,26 @@ class Problem(NamedTuple):
         return jnp.where(jnp.isnan(self.held), z, self.held), piece
 
 
-def weigh(plan: Plan, conditions: Conditions) -> Problem:
+def pose(plan: Plan, conditions: Conditions) -> Problem:
     """The problem in the precision of the conditions. Arrays with an entry for each term keep the plan's."""
+    weights, inputs, held = conditions
+    problem = _weigh(plan, weights) if weights.ndim == 1 else _weigh_lanes(plan, weights)
+    offset = shifted(problem.couplings.offset, plan.couplings.inputs, inputs)
+    return problem._replace(couplings=problem.couplings._replace(offset=offset, inputs=None), held=held)
+
+
+def _weigh_lanes(plan: Plan, weights: Float[Array, "rules lanes"]) -> Problem:
+    problem, couplings = jax.vmap(_weigh, (None, -1), -1)(plan, weights), plan.couplings
+    per_term = {name: getattr(couplings, name) for name in ("offset", "row_size", "squared", "reach")}
+    return problem._replace(
+        couplings=couplings._replace(**jax.tree.map(lambda shared: beside(shared, weights), per_term)),
+        pieces=problem.pieces._replace(search_depth=plan.knots.search_depth),
+    )
+
+
+def _weigh(plan: Plan, weights: Float[Array, " rules"]) -> Problem:
     couplings, incidence, squared = plan.couplings, plan.incidence, plan.squared
-    weights, held = conditions
-    count, dtype = len(held), held.dtype
+    count, dtype = len(plan.initial), weights.dtype
     sides = add_at(2 * len(couplings.offset), couplings.slot, take(weights, couplings.rule))
     soft = jnp.where(jnp.isinf(weights), 0, weights)
     constant, linear_total, squared_total, inverse_lightest = totals(
@@ -80,7 +113,7 @@ def weigh(plan: Plan, conditions: Conditions) -> Problem:
         sides=sides.astype(couplings.offset.dtype).reshape(2, -1),
         pieces=weigh_pieces(plan.knots, weights),
         constant=constant,
-        held=held,
+        held=jnp.full(count, jnp.nan, dtype),
         degree=add_at(count, incidence.variable, weight * strength),
         weakest=jnp.where(alone, lightest, weakest),
         spring=jnp.where(alone & ((squared_total > 0) | (linear_total == 0)), lightest, least_squared),

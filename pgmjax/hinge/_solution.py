@@ -31,9 +31,14 @@ EXPLANATIONS = {
         "another over 1e11 times larger. Make the largest weights hard rules, or the smallest 0"
     ),
     Status.invalid_input: (
-        "invalid input: weights must be finite and not negative, and evidence must lie in [0, 1] or be NaN"
+        "invalid input: weights must be finite and not negative, inputs must lie in [0, 1], "
+        "and evidence must lie in [0, 1] or be NaN"
     ),
 }
+
+
+def standing(steps: Int[Array, ""], gap: Float[Array, ""], violation: Float[Array, ""]) -> str:
+    return f"at step {int(steps):,}: gap {gap:.1e}, violation {violation:.1e}"
 
 
 class Iterate(NamedTuple):

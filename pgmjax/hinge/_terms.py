@@ -1,6 +1,6 @@
 """Ground rules as a sparse matrix on the host."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,16 +15,30 @@ INEQUALITY, EQUALITY = -1, -2
 
 
 class Terms(NamedTuple):
-    """Term `j` is at distance `max(0, matrix[j] @ state + offset[j])` from satisfaction."""
+    """Term `j` is at distance `max(0, matrix[j] @ state + inputs[j] @ values + offset[j])`."""
 
     matrix: csr_array  # with sorted, distinct columns in each row
     offset: Float[np.ndarray, " terms"]
     rule: Int[np.ndarray, " terms"]
     squared: Bool[np.ndarray, " rules"]
+    inputs: csr_array | None = None  # a column for each input value, in the order of the inputs' names
 
     @property
     def atom_count(self) -> int:
         return column_count(self.matrix)
+
+    def split_inputs(self, sizes: Mapping[str, int]) -> "Terms":
+        """Takes the last columns for those of inputs, which come in the order of `sizes`."""
+        first = self.atom_count - sum(sizes.values())
+        if first < 0:
+            raise InputError(f"`matrix` needs a column for each of {sum(sizes.values())} input values")
+        if first == self.atom_count:
+            return self
+        columns = np.split(np.arange(first, self.atom_count), np.cumsum(list(sizes.values())))
+        by_name = dict(zip(sizes, columns, strict=False))
+        inputs = self.matrix[:, np.concatenate([by_name[name] for name in sorted(sizes)])]
+        inputs.sort_indices()
+        return self._replace(matrix=self.matrix[:, :first], inputs=inputs)
 
 
 def column_count(matrix: csr_array) -> int:
@@ -35,15 +49,26 @@ def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
     return cast(csr_array, vstack(matrices, "csr"))
 
 
-def check_weights(weights: ArrayLike, count: int) -> Float[np.ndarray, " rules"]:
+def check_weights(weights: ArrayLike, count: int | None = None) -> Float[np.ndarray, "*batch rules"]:
     values = np.asarray(weights, float)
-    if values.shape != (count,):
+    if count is not None and values.shape != (count,):
         raise InputError(
             f"expected {count} weight(s), one for each weighted rule; found shape {values.shape}"
         )
     if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
-        raise InputError(f"a weight must be finite and not negative; weight {bad[0]} is {values[bad[0]]}")
+        raise InputError(
+            f"a weight must be finite and not negative; weight {bad[0]} is {values.flat[bad[0]]}"
+        )
     return values
+
+
+def check_unit_interval(values: ArrayLike, name: str, allow_nan: bool = False) -> None:
+    values = np.asarray(values, float)
+    if len(bad := np.argwhere((values < 0) | (values > 1) | (np.isnan(values) & (not allow_nan)))):
+        raise InputError(
+            f"{name} must lie in [0, 1]{' or be NaN' * allow_nan}; "
+            f"found {values[tuple(bad[0])]:.9g} at {bad[0].tolist()}"
+        )
 
 
 def terms_from_arrays(

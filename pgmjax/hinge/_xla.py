@@ -1,35 +1,55 @@
 """Array operations in the forms that XLA compiles and runs fastest. None changes a result.
 
 On a CPU each distinct fused loop takes about 10 ms to compile, and a step is bound by memory traffic.
+Vectors may have a last axis of lanes, one for each member of a batch; `_lanes` says why.
 """
 
 from collections.abc import Sequence
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import Tracer
 from jaxtyping import Array, Float, Int, Shaped
 
 Constants = TypeVar("Constants")
 State = TypeVar("State")
-Vector = Float[Array, " n"]
+Vector = Float[Array, "n *lanes"]
 
 _TRUSTED = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
 
-def take(values: Shaped[Array, " n"], indices: Int[Array, " k"]) -> Shaped[Array, " k"]:
+def take(values: Shaped[Array, "n *lanes"], indices: Int[Array, " k"]) -> Shaped[Array, "k *lanes"]:
     """`values[indices]`, for indices known to be in range."""
-    layout = lax.GatherDimensionNumbers((), (0,), (0,))
-    return lax.gather(values, lax.expand_dims(indices, [1]), layout, (1,), mode=_TRUSTED)
+    layout = lax.GatherDimensionNumbers(tuple(range(1, values.ndim)), (0,), (0,))
+    return lax.gather(values, lax.expand_dims(indices, [1]), layout, (1, *values.shape[1:]), mode=_TRUSTED)
 
 
-def add_at(size: int, indices: Int[Array, " k"], values: Float[Array, " k"]) -> Float[Array, " size"]:
+def beside(shared: Shaped[Array, " n"], vector: Vector) -> Shaped[Array, "n *lanes"]:
+    """Something that all lanes share, shaped to broadcast against `vector`."""
+    return lax.expand_dims(shared, range(1, vector.ndim))
+
+
+def spread(weights: Float[Array, " rules"], rule: Int[Array, " k"]) -> Float[Array, " k"]:
+    """`weights[rule]`, read from several copies of each weight.
+
+    The gradient is then many short sums. One long sum would be serial, and in float32 a percent off.
+    """
+    copies = 1 << min((len(rule) // (64 * len(weights))).bit_length(), 10)
+    lane = lax.iota(rule.dtype, len(rule)) & (copies - 1)
+    return take(jnp.repeat(weights, copies), rule * copies + lane)
+
+
+def add_at(
+    size: int, indices: Int[Array, " k"], values: Float[Array, "k *lanes"]
+) -> Float[Array, "size *lanes"]:
     """`segment_sum`, for indices known to be in range."""
-    return _scatter_add(lax.full((size,), 0, values.dtype), indices, values)
+    return _scatter_add(lax.full((size, *values.shape[1:]), 0, values.dtype), indices, values)
 
 
-def totals(sums: Sequence[Vector], maxima: Sequence[Vector] = ()) -> Sequence[Float[Array, ""]]:
+def totals(sums: Sequence[Vector], maxima: Sequence[Vector] = ()) -> Sequence[Float[Array, "*lanes"]]:
     """Sums, then maxima of non-negative values, all in one pass."""
     operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
     zeros = (np.zeros((), sums[0].dtype),) * len(operations)
@@ -37,7 +57,11 @@ def totals(sums: Sequence[Vector], maxima: Sequence[Vector] = ()) -> Sequence[Fl
     def combine(left: Sequence[Array], right: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(operation(a, b) for operation, a, b in zip(operations, left, right, strict=True))
 
-    return lax.reduce((*sums, *maxima), zeros, combine, [0])
+    return lax.reduce(tuple(jnp.broadcast_arrays(*sums, *maxima)), zeros, combine, [0])
+
+
+def is_traced(tree: object) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def in_loop(constants: Constants, state: State) -> tuple[Constants, State]:
@@ -57,13 +81,11 @@ def joined(parts: Sequence[Vector]) -> Vector:
     """`concatenate`. One loop over several sources does not vectorise, so an empty scatter ends each."""
     if len(parts) == 1:
         return parts[0]
-    indices, zeros = (
-        jnp.asarray(np.arange(2, dtype=np.int32)),
-        jnp.asarray(np.array([0.0, -0.0], parts[0].dtype)),
-    )
+    indices = jnp.asarray(np.arange(2, dtype=np.int32))
+    zeros = jnp.asarray(np.multiply.outer([0.0, -0.0], np.ones(parts[0].shape[1:])), parts[0].dtype)
     return jnp.concatenate([_scatter_add(part, indices, zeros) for part in parts])
 
 
 def _scatter_add(into: Vector, indices: Int[Array, " k"], values: Float[Array, " k"]) -> Vector:
-    layout = lax.ScatterDimensionNumbers((), (0,), (0,))
+    layout = lax.ScatterDimensionNumbers(tuple(range(1, values.ndim)), (0,), (0,))
     return lax.scatter_add(into, lax.expand_dims(indices, [1]), values, layout, mode=_TRUSTED)

@@ -30,6 +30,7 @@ class Listing:
     table: str
     size: int = 0
     first_target: int = 0
+    first_input: int | None = None  # set if the observations stay replaceable; they are the first rows
     truth_count: int = 0
     column_names: tuple[str, ...] = ()
     fanouts: dict[tuple[int, ...], int] = field(default_factory=dict)
@@ -37,6 +38,13 @@ class Listing:
     @property
     def columns(self) -> str:
         return ", ".join(f"a{i}" for i in range(len(self.predicate.types)))
+
+    def column(self, alias: str) -> str:
+        """SQL for an atom's column among the targets and then the inputs, or `OBSERVED` if it is constant."""
+        if self.first_input is None:
+            return f"{alias}.target"
+        position = f"({self.first_input} + {alias}.rowid)::INTEGER"
+        return f"CASE WHEN {alias}.target = {OBSERVED} THEN {position} ELSE {alias}.target END"
 
     @property
     def truth_table(self) -> str:
@@ -55,6 +63,18 @@ class Database:
         self.connection.execute("SET enable_progress_bar = false")
         self.listings: dict[str, Listing] = {}
         self.target_count = 0
+        self.input_count = 0
+
+    @property
+    def column_count(self) -> int:
+        return self.target_count + self.input_count
+
+    def keep_as_input(self, listing: Listing) -> list[np.ndarray]:
+        """Give a predicate's observations columns of their own. Returns their arguments, then values."""
+        listing.first_input = self.column_count
+        observed = self.columns(f"SELECT {listing.columns}, value FROM {listing.table} WHERE target < 0")
+        self.input_count += len(observed[-1])
+        return observed
 
     def __enter__(self) -> Self:
         return self

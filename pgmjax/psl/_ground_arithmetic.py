@@ -19,7 +19,7 @@ class _Entries(NamedTuple):
     """The listed atoms that stand for one atom of the rule."""
 
     row: Int[np.ndarray, " entries"]
-    target: Int[np.ndarray, " entries"]
+    column: Int[np.ndarray, " entries"]
     value: Float[np.ndarray, " entries"]
 
 
@@ -39,7 +39,7 @@ class _Substitutions:
         columns += [f"{key} AS v{i}" for i, key in enumerate(keys)]
         for i, (atom, alias) in enumerate(zip(atoms, aliases, strict=True)):
             if not atom.summed:
-                columns += [f"{alias}.target AS target{i}", f"{alias}.value AS value{i}"]
+                columns += [f"{join.listing(atom).column(alias)} AS column{i}", f"{alias}.value AS value{i}"]
         query, parameters = join.query(columns)
         [(self.count,)] = database.rows(f"CREATE OR REPLACE TEMP TABLE substitutions AS {query}", parameters)
 
@@ -51,13 +51,13 @@ class _Substitutions:
     def entries(self, index: int, atom: Atom) -> _Entries:
         if not atom.summed:
             return _Entries(
-                *self.database.columns(f"SELECT id, target{index}, value{index} FROM substitutions")
+                *self.database.columns(f"SELECT id, column{index}, value{index} FROM substitutions")
             )
         join = self.join()
         alias = join.add(atom)
         join.require(*(self.formula.filters[name] for name in atom.summed if name in self.formula.filters))
         join.refuse_beyond(self.room, [atom], self.count, list(self.types), "summands")
-        return _Entries(*join.fetch(["id", f"{alias}.target", f"{alias}.value"]))
+        return _Entries(*join.fetch(["id", join.listing(atom).column(alias), f"{alias}.value"]))
 
     def cardinality(self, atom: Atom, entries: _Entries) -> Float[np.ndarray, " rows"]:
         """The summands of an atom. In a closed world, the unlisted ones count too."""
@@ -97,27 +97,29 @@ def ground_arithmetic(database: Database, rule: Rule, formula: Arithmetic, room:
         np.broadcast_to(evaluate(coefficient, cardinality), count) for coefficient, _ in formula.summands
     ]
     constant = sum((evaluate(term, cardinality) for term in formula.constants), np.zeros(count))
-    row, target, value = map(np.concatenate, zip(*entries, strict=True))
+    row, column, value = map(np.concatenate, zip(*entries, strict=True))
     coefficient = np.concatenate([scale[part.row] for scale, part in zip(scales, entries, strict=True)])
-    free = target >= 0
-    has_target = np.bincount(row[free], minlength=count) > 0
+    free = column >= 0
+    has_target = np.bincount(row[free & (column < database.target_count)], minlength=count) > 0
 
     if (undefined := has_target & ~np.isfinite([constant, *scales]).all(axis=0)).any():
         where = ", ".join(f"{name} = {quote(v)}" for name, v in substitutions.examples(undefined)[0].items())
         raise InputError(f"a coefficient divides by zero{' at ' * bool(where)}{where}; is a sum empty?")
     with np.errstate(invalid="ignore"):  # only in rows that are dropped
-        offset = constant + np.bincount(row[~free], (coefficient * value)[~free], count)
+        products = coefficient * value
+        offset = constant + np.bincount(row[~free], products[~free], count)
+        observed = constant + np.bincount(row, products, count)
     sides = {"<=": (1.0,), ">=": (-1.0,), "=": (1.0, -1.0)}[formula.relation]
     atom_count = np.bincount(row, minlength=count)
-    distance = np.max([side * offset for side in sides], axis=0)
+    distance = np.max([side * observed for side in sides], axis=0)
     if (
         rule.weight is None
         and (broken := ~has_target & (atom_count > 0) & (distance > OBSERVED_TOLERANCE)).any()
     ):
         warn_broken_by_observations(rule, substitutions.examples(broken), int(broken.sum()))
 
-    shape = count, database.target_count
-    matrix = coo_array((coefficient[free], (row[free], target[free])), shape).tocsr()
+    shape = count, database.column_count
+    matrix = coo_array((coefficient[free], (row[free], column[free])), shape).tocsr()
     if rule.weight is None and formula.relation == "=":
         return GroundRules(matrix[has_target], offset[has_target], equality=True)
     magnitude = np.bincount(row[free], np.abs(coefficient[free]), count)

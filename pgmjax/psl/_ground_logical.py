@@ -1,5 +1,7 @@
 """Grounding a logical rule: one join."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -12,56 +14,77 @@ from ._rules import Atom, Clause, Constant, Rule
 MISSING = -2
 
 
+class _Literal(NamedTuple):
+    """An atom of a clause, with SQL for its parts. A part that it cannot have is empty."""
+
+    atom: Atom
+    sign: float
+    column: str
+    undecided: str
+    observed: str  # what it adds to the distance, if it is observed
+    constant: str  # the same, unless it is an input
+
+
 def ground_clause(
     database: Database, rule: Rule, clause: Clause, room: int, drop_missing: bool
 ) -> GroundRules:
     """`room` is the number of atoms, over all the ground rules, that memory can hold."""
     join = Join(database)
-    targets, signs, distance = {}, [], [str(1 - len(clause.negated))]
-    for index, atom in enumerate(clause.atoms):
-        is_open = join.listing(atom).predicate.open
-        negated = index < len(clause.negated)
-        alias = join.add(atom) if negated else join.add_optional(atom)
-        observed = f"CASE WHEN {alias}.target = {OBSERVED} THEN {alias}.value ELSE 0 END"
-        # An observation that satisfies the clause by itself leaves nothing to ground.
-        join.conditions.append(
-            f"({alias}.target >= 0 OR {alias}.value > 0)" if negated else f"{observed} < 1"
-        )
-        distance.append(f"{'+' if negated else '-'} {observed}")
-        if is_open:
-            targets[index] = f"coalesce({alias}.target, {MISSING})"
-            signs.append(1.0 if negated else -1.0)
+    literals = [_add_literal(join, atom, i < len(clause.negated)) for i, atom in enumerate(clause.atoms)]
     join.require(*clause.conditions)
-    offset = f"({' '.join(distance)})::DOUBLE"
-    undecided = f"({' OR '.join(['false', *(f'{target} != {OBSERVED}' for target in targets.values())])})"
-    broken = f"{offset} > {OBSERVED_TOLERANCE}" if rule.weight is None else "false"
+    varying = [literal for literal in literals if literal.column]
+    base = str(1 - len(clause.negated))
+    offset = f"({' '.join([base, *(literal.constant for literal in literals)])})::DOUBLE"
+    distance = " ".join([base, *(literal.observed for literal in literals)])
+    undecided = f"({' OR '.join(['false', *(x.undecided for x in literals if x.undecided)])})"
+    broken = f"{distance} > {OBSERVED_TOLERANCE}" if rule.weight is None else "false"
     join.conditions.append(f"({undecided} OR {broken})")
-    join.refuse_beyond(room // (len(targets) + 1), clause.negated)
+    join.refuse_beyond(room // (len(varying) + 1), clause.negated)
 
-    *columns, offsets = join.fetch([*targets.values(), offset])
+    *columns, offsets = join.fetch([*(literal.column for literal in varying), offset])
     atoms = np.stack(columns, axis=1) if columns else np.empty((len(offsets), 0), np.int32)
     keep = np.zeros(len(offsets), bool)
     for column in columns:
-        keep |= column != OBSERVED
+        keep |= (column != OBSERVED) & (column < database.target_count)
     if not keep.all():
         warn_broken_by_observations(
             rule, join.examples(EXAMPLES_SHOWN, f"NOT {undecided}"), int((~keep).sum())
         )
-    for (index, target), column in zip(targets.items(), columns, strict=True):
+    for literal, column in zip(varying, columns, strict=True):
         if (missing := column == MISSING).any():
-            _report_missing(join, rule, clause.atoms[index], target, int(missing.sum()), drop_missing)
+            _report_missing(join, rule, literal.atom, literal.column, int(missing.sum()), drop_missing)
             keep &= ~missing
     if not keep.all():
         atoms, offsets = atoms[keep], offsets[keep]
-    return GroundRules(_sparse_rows(atoms, np.array(signs), database.target_count), offsets)
+    signs = np.array([literal.sign for literal in varying])
+    return GroundRules(_sparse_rows(atoms, signs, database.column_count), offsets)
 
 
-def _sparse_rows(atoms: np.ndarray, signs: np.ndarray, target_count: int) -> csr_array:
-    """A row for each row of `atoms`, with an entry wherever the atom is a target."""
+def _add_literal(join: Join, atom: Atom, negated: bool) -> _Literal:
+    listing = join.listing(atom)
+    is_open, is_input = listing.predicate.open, listing.first_input is not None
+    alias = join.add(atom) if negated else join.add_optional(atom)
+    value = f"CASE WHEN {alias}.target = {OBSERVED} THEN {alias}.value ELSE 0 END"
+    if not is_input:  # a constant that satisfies the clause by itself leaves nothing to ground
+        join.conditions.append(f"({alias}.target >= 0 OR {alias}.value > 0)" if negated else f"{value} < 1")
+    observed = f"{'+' if negated else '-'} {value}"
+    column = f"coalesce({listing.column(alias)}, {MISSING if is_open else OBSERVED})"
+    return _Literal(
+        atom,
+        sign=1.0 if negated else -1.0,
+        column=column if is_open or is_input else "",
+        undecided=f"coalesce({alias}.target, {MISSING}) != {OBSERVED}" if is_open else "",
+        observed=observed,
+        constant="" if is_input else observed,
+    )
+
+
+def _sparse_rows(atoms: np.ndarray, signs: np.ndarray, column_count: int) -> csr_array:
+    """A row for each row of `atoms`, with an entry wherever the atom is a target or an input."""
     rows, width = atoms.shape
     starts = np.arange(rows + 1, dtype=np.int32) * width
     entries = ((atoms >= 0) * signs).ravel(), np.maximum(atoms, 0).ravel(), starts
-    matrix = csr_array(entries, shape=(rows, target_count))
+    matrix = csr_array(entries, shape=(rows, column_count))
     matrix.eliminate_zeros()
     matrix.sum_duplicates()
     return matrix

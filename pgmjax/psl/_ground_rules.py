@@ -15,7 +15,10 @@ OBSERVED_TOLERANCE = 1e-4
 
 
 class GroundRules(NamedTuple):
-    """Each row is satisfied where `matrix @ state + offset` is at most 0, or exactly 0 for an equality."""
+    """Each row is satisfied where `matrix @ state + offset` is at most 0, or exactly 0 for an equality.
+
+    The state here is the targets, then the inputs.
+    """
 
     matrix: csr_array
     offset: Float[np.ndarray, " rows"]

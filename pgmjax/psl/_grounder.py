@@ -16,7 +16,8 @@ from ._evaluators import Evaluator, Judged
 from ._ground_arithmetic import ground_arithmetic
 from ._ground_logical import ground_clause
 from ._ground_rules import GroundRules
-from ._grounding import Grounding, Targets
+from ._grounding import Grounding
+from ._names import Input, Names, Targets
 from ._join import too_large
 from ._loader import Loader
 from ._rules import Arithmetic, Clause, Comparison, Constant, Rule, Variable, leaves
@@ -26,8 +27,11 @@ BYTES_PER_ATOM = 100
 """Peak memory of a whole run, for each atom of each ground rule and once more for the rule itself."""
 
 
-def ground(rules: Sequence[Rule], predicates: Sequence[Predicate], drop_missing: bool = False) -> Grounding:
+def ground(
+    rules: Sequence[Rule], predicates: Sequence[Predicate], inputs: Sequence[str], drop_missing: bool
+) -> Grounding:
     _check_declared(rules, predicates)
+    _check_inputs(inputs, rules, predicates)
     started = time.perf_counter()
     with Progress("grounding:") as progress, Database() as database:
         loader = Loader(database)
@@ -35,6 +39,7 @@ def ground(rules: Sequence[Rule], predicates: Sequence[Predicate], drop_missing:
             progress.detail = f"loading {predicate.name}"
             loader.load(predicate)
         loader.refuse_dressed_constants()
+        kept = {name: _input(database, database.listings[name.upper()]) for name in sorted(inputs)}
         loaded = time.perf_counter()
         room = min(database.memory() // BYTES_PER_ATOM, np.iinfo(np.int32).max)
         parts = []
@@ -44,9 +49,10 @@ def ground(rules: Sequence[Rule], predicates: Sequence[Predicate], drop_missing:
             room -= parts[-1].matrix.nnz + len(parts[-1].offset)
         listings = [listing for listing in database.listings.values() if listing.predicate.open]
         targets = [_targets(database, listing, rules) for listing in listings]
-        terms = _stack(rules, parts, database.target_count)
+        terms = _stack(rules, parts, database.column_count)
 
-    grounding = Grounding(rules, terms, [len(part.offset) for part in parts], targets)
+    terms = terms.split_inputs({name: len(observed.values) for name, observed in kept.items()})
+    grounding = Grounding(Names(rules, np.cumsum([len(part.offset) for part in parts]), terms, targets, kept))
     grounding.seconds.update(load=loaded - started, ground=time.perf_counter() - loaded)
     if len(unused := grounding.unused):
         names = some_of(grounding.atom_names(unused[:EXAMPLES_SHOWN]), len(unused))
@@ -73,6 +79,26 @@ def _check_declared(rules: Sequence[Rule], predicates: Sequence[Predicate]) -> N
                     f"in {rule.label}: {predicate.name} takes {len(predicate.types)} argument(s), "
                     f"not {len(atom.arguments)}"
                 )
+
+
+def _check_inputs(inputs: Sequence[str], rules: Sequence[Rule], predicates: Sequence[Predicate]) -> None:
+    if isinstance(inputs, str) or not all(isinstance(name, str) for name in inputs):
+        raise InputError(f"`inputs` needs a list of predicate names; found {inputs!r}")
+    if len({name.upper() for name in inputs}) < len(inputs):
+        raise InputError(f"`inputs` names a predicate twice: {inputs!r}")
+    used = {atom.predicate for rule in rules for atom in rule.formula.atoms}
+    usable = {p.key: p.name for p in predicates if p.observations and p.key in used}
+    for name in inputs:
+        if name.upper() not in usable:
+            raise InputError(
+                f"{name} cannot be an input: that needs observations, and a rule that uses them. "
+                f"These have both: {some_of(list(usable.values()), len(usable)) or 'none'}"
+            )
+
+
+def _input(database: Database, listing: Listing) -> Input:
+    *arguments, values = database.keep_as_input(listing)
+    return Input(arguments, values)
 
 
 def _ground_rule(database: Database, rule: Rule, room: int, drop_missing: bool) -> GroundRules:
@@ -103,7 +129,7 @@ def _warn_of_integer_equality(database: Database, rule: Rule) -> None:
                 )
 
 
-def _stack(rules: Sequence[Rule], parts: Sequence[GroundRules], target_count: int) -> Terms:
+def _stack(rules: Sequence[Rule], parts: Sequence[GroundRules], column_count: int) -> Terms:
     weighted = [rule for rule in rules if rule.weight is not None]
     numbers = iter(range(len(weighted)))
     kinds = [
@@ -111,7 +137,7 @@ def _stack(rules: Sequence[Rule], parts: Sequence[GroundRules], target_count: in
         for rule, part in zip(rules, parts, strict=True)
     ]
     return Terms(
-        matrix=stack_rows([csr_array((0, target_count)), *(part.matrix for part in parts)]),
+        matrix=stack_rows([csr_array((0, column_count)), *(part.matrix for part in parts)]),
         offset=np.concatenate([[], *(part.offset for part in parts)]),
         rule=np.repeat(np.array(kinds, np.int32), [len(part.offset) for part in parts]),
         squared=np.array([rule.squared for rule in weighted], bool),

@@ -1,8 +1,7 @@
-"""A grounded program: the MRF, and the names that its arrays stand for."""
+"""A grounded program: the MRF, and the way from its states back to tables and metrics."""
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,69 +13,14 @@ from .._errors import InputError
 from .._progress import Progress
 from ..hinge._plan import Plan
 from ..hinge._presolve import presolve
-from ..hinge._terms import EQUALITY, Terms
-from ._database import atom_text
-from ._evaluators import Evaluator, Judged, Metrics
-from ._rules import Rule, weights_of
+from ._evaluators import Evaluator, Metrics
+from ._names import Names, Targets
+from ._rules import weights_of
 
 if TYPE_CHECKING:
     import pandas
 
     from ..hinge._mrf import HingeMRF
-
-
-@dataclass(frozen=True)
-class Targets:
-    """One predicate's stretch of the MAP state."""
-
-    name: str
-    column_names: tuple[str, ...]
-    first: int
-    given: Float[np.ndarray, " targets"]  # the value in each row, or 0
-    judged: Judged
-    evaluators: Sequence[Evaluator]
-
-    @property
-    def span(self) -> slice:
-        return slice(self.first, self.first + len(self.given))
-
-    @property
-    def arguments(self) -> list[np.ndarray]:
-        return [column[: len(self.given)] for column in self.judged.arguments]
-
-
-@dataclass(frozen=True)
-class Names:
-    """Spells out targets and ground rules."""
-
-    rules: Sequence[Rule]
-    rule_ends: Int[np.ndarray, " rules"]
-    terms: Terms
-    targets: Sequence[Targets]
-
-    def atom(self, index: int) -> str:
-        owner = next(targets for targets in self.targets if index < targets.span.stop)
-        return atom_text(owner.name, [column[index - owner.first] for column in owner.judged.arguments])
-
-    def rule_of(self, row: int) -> Rule:
-        return self.rules[int(np.searchsorted(self.rule_ends, row, side="right"))]
-
-    def inequality(self, row: int, most_atoms: int | None = None) -> str:
-        """A ground rule as arithmetic over its targets, with the observations folded into the constant."""
-        matrix, equality = self.terms.matrix, self.terms.rule[row] == EQUALITY
-        entries = slice(*matrix.indptr[row : row + 2])
-        atoms, coefficients = matrix.indices[entries], matrix.data[entries]
-        sign = -1 if not equality and (coefficients < 0).all() else 1
-        parts = [
-            f"{'-' if a < 0 else '+'} {f'{abs(a):.7g} * ' * bool(abs(a) != 1)}{self.atom(atom)}"
-            for atom, a in zip(atoms[:most_atoms], sign * coefficients, strict=False)
-        ]
-        parts += ["+ ..."] * (len(parts) < len(atoms))
-        relation = "=" if equality else "<=" if sign > 0 else ">="
-        return f"{' '.join(parts).removeprefix('+ ')} {relation} {0.0 - sign * self.terms.offset[row]:.7g}"
-
-    def ground_rule(self, row: int) -> str:
-        return f"{self.inequality(row, most_atoms=8)}, from {self.rule_of(row).label}"
 
 
 class Grounding:
@@ -87,45 +31,47 @@ class Grounding:
         seconds: The time that each phase took.
     """
 
-    def __init__(
-        self, rules: Sequence[Rule], terms: Terms, counts: Sequence[int], targets: Sequence[Targets]
-    ):
-        self.names = Names(rules, np.cumsum(counts), terms, targets)
-        self.ground_rules = sum(counts)
+    def __init__(self, names: Names):
+        self.names = names
+        self.ground_rules = len(names.terms.rule)
         self.seconds: dict[str, float] = {}
-        self.targets = targets
-        self._terms = terms
-        self._presolved: tuple[Int[np.ndarray, " targets"], Plan] | None = None
-        self._size = terms.atom_count
 
     def __repr__(self) -> str:
         return f"Grounding({self._size:,} targets, {self.ground_rules:,} ground rules)"
 
+    @property
+    def targets(self) -> Sequence[Targets]:
+        return self.names.targets
+
+    @property
+    def _size(self) -> int:
+        return self.names.terms.atom_count
+
     @cached_property
     def unused(self) -> Int[np.ndarray, " unused"]:
         """The positions of the targets that are in no ground rule."""
-        return np.flatnonzero(np.bincount(self._terms.matrix.indices, minlength=self._size) == 0)
+        return np.flatnonzero(np.bincount(self.names.terms.matrix.indices, minlength=self._size) == 0)
 
-    def presolve(self) -> None:
-        """Do the part of building `mrf` that needs no JAX."""
+    @cached_property
+    def presolved(self) -> tuple[Int[np.ndarray, " targets"], Plan]:
+        """The part of building `mrf` that needs no JAX."""
         started = time.perf_counter()
         initial = np.zeros(self._size)
         initial[self.unused] = np.concatenate([[], *(targets.given for targets in self.targets)])[self.unused]
         with Progress("presolving"):
-            self._presolved = presolve(self._terms, initial)
+            presolved = presolve(self.names.terms, initial)
         self.seconds["presolve"] = time.perf_counter() - started
+        return presolved
 
     @cached_property
     def mrf(self) -> "HingeMRF":
         """The model as arrays, with one weight for each weighted rule."""
         from ..hinge._mrf import build_mrf
 
-        weights = weights_of(self.names.rules)
-        if not self._presolved:
-            self.presolve()
-        assert self._presolved
-        presolved, self._presolved = self._presolved, None  # the device gets its own copy
-        return build_mrf(self._terms, *presolved, weights, self.names.ground_rule)
+        names, presolved = self.names, self.presolved
+        del self.presolved  # the device gets its own copy
+        inputs = {name: observed.values for name, observed in names.inputs.items()}
+        return build_mrf(names.terms, *presolved, weights_of(names.rules), inputs, names.ground_rule)
 
     @property
     def truth(self) -> Float[np.ndarray, " targets"]:

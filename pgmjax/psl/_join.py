@@ -159,6 +159,11 @@ class Join:
                     raise InputError(
                         f"a filter can use only closed predicates, and {listing.predicate.name} is open"
                     )
+                if listing.first_input is not None:
+                    raise InputError(
+                        f"{listing.predicate.name} cannot be an input: it is in a filter, "
+                        "where its values decide which atoms are summed"
+                    )
                 lookup = self._lookup(condition, alias)
                 return f"EXISTS (FROM {listing.table} {alias} WHERE {alias}.value > 0 AND {lookup})"
 

@@ -8,7 +8,8 @@ from jaxtyping import Float
 
 from .._errors import InputError, warn
 from ._database import atom_text
-from ._grounding import Grounding, Targets
+from ._grounding import Grounding
+from ._names import Targets
 
 State = Float[np.ndarray, " targets"]
 

@@ -64,6 +64,7 @@ class Program:
         observations: Mapping[str, Table] | None = None,
         targets: Mapping[str, Table],
         truth: Mapping[str, Table] | None = None,
+        inputs: Sequence[str] = (),
         types: Types = str,
         drop_missing: bool = False,
     ) -> Grounding:
@@ -75,13 +76,14 @@ class Program:
         Args:
             observations: The atoms whose values are known. Without targets, unlisted atoms are 0.
             targets: The atoms to infer. The MAP state follows their order.
-            truth: True values of targets, for evaluation.
+            truth: True values of targets, for learning and evaluation.
+            inputs: Predicates whose observed values stay replaceable and differentiable, as `mrf.inputs`.
             types: `str`, `int` or `float` for every argument, or a list of them for some predicates.
             drop_missing: Whether to leave out, with a warning, ground rules that need an unlisted atom
                 of a predicate with targets. By default they are an error.
         """
         predicates = declare(self.rules, observations or {}, targets, truth or {}, types)
-        return ground(self.rules, predicates, drop_missing)
+        return ground(self.rules, predicates, inputs, drop_missing)
 
 
 def _warn_of_repeats(rules: Sequence[Rule]) -> None:

@@ -65,8 +65,13 @@ class Project:
         }
         return sorted(given - self._options.consulted)
 
-    def ground(self, phase: str = "infer", *, evaluators: Sequence[str] = ()) -> Grounding:
-        """Ground the "infer", "learn" or "validation" split. `evaluators` score all that has truth."""
+    def ground(
+        self, phase: str = "infer", *, inputs: Sequence[str] = (), evaluators: Sequence[str] = ()
+    ) -> Grounding:
+        """Ground the "infer", "learn" or "validation" split.
+
+        `inputs` are as in `Program.ground`, and `evaluators` score all that has truth.
+        """
         if phase not in PHASES:
             raise InputError(f"unknown phase {phase!r}; expected one of {', '.join(PHASES)}")
         options = self.options(phase)
@@ -74,7 +79,9 @@ class Project:
         predicates = [
             _predicate(declared, phase, options, evaluators) for declared in self._config.predicates
         ]
-        return ground(options.rules_to_solve(program.rules), predicates, not options.flag("pam.throw", True))
+        return ground(
+            options.rules_to_solve(program.rules), predicates, inputs, not options.flag("pam.throw", True)
+        )
 
     def _program(self, phase: str) -> Program:
         sections = self._config.sections

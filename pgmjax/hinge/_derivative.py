@@ -1,0 +1,104 @@
+"""Derivatives of a solution, from its optimality conditions rather than from the solver's steps."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool
+
+from ._active_set import ActiveSet, Point, find_active_set, lagrangian, solve_hessian, with_evidence
+from ._minres import Scalar
+from ._mrf import HingeMRF, State
+from ._plan import Plan
+from ._problem import Conditions
+from ._solution import Solution, Status
+from ._solve import conditions_of, step_limit
+from ._solver import Solver
+from ._xla import take
+from ._zero_gradient import warning_if_differentiated
+
+COTANGENT_SLACK = 10.0
+"""A gradient is exact for a cotangent within this many tolerances of the true one, relatively."""
+TANGENT_TOLERANCE = 1e-11
+"""Forward mode has no such bound, as a stiff term's force can dwarf those that matter."""
+UNSOLVED = "the solver ran out of steps on the derivative's linear system. Raise max_steps"
+
+
+class _Settings(NamedTuple):
+    tolerance: float
+    max_steps: int
+    throw: bool
+
+
+class _Found(NamedTuple):
+    """What the solver found. Nothing here has a derivative of its own."""
+
+    plan: Plan
+    point: Point
+    energy: Scalar
+    usable: Bool[Array, ""]
+
+
+def differentiable(
+    mrf: HingeMRF, evidence: State | None, solution: Solution, solver: Solver, throw: bool
+) -> Solution:
+    """The same solution, with its value and energy as functions of the model and the evidence."""
+    settings = _Settings(solver.tolerance, step_limit(mrf, solver), throw)
+    value, energy = _value_and_energy(mrf, evidence, solution, settings)
+    if mrf.powers == {1}:
+        value = warning_if_differentiated(value, mrf.weights)
+    return replace(solution, value=value, energy=energy)
+
+
+@jax.jit(static_argnames="settings")
+def _value_and_energy(
+    mrf: HingeMRF, evidence: State | None, solution: Solution, settings: _Settings
+) -> tuple[State, Scalar]:
+    usable = (solution.status != Status.infeasible) & (solution.status != Status.invalid_input)
+    found = _Found(lax.stop_gradient(mrf.plan), solution.state[:2], solution.energy, usable)
+    # A member of a batch that has no answer adds nothing to the gradient of the others.
+    conditions = jax.tree.map(lambda x: jnp.where(usable, x, 0), conditions_of(mrf, evidence))
+    (y, _), energy = _optimum(settings, conditions, found)
+    return take(with_evidence(y, conditions.held), mrf.variable), energy
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _optimum(settings: _Settings, conditions: Conditions, found: _Found) -> tuple[Point, Scalar]:
+    return found.point, found.energy
+
+
+@_optimum.defjvp
+def _optimum_jvp(settings: _Settings, primals: Any, tangents: Any) -> Any:
+    (conditions, found), (change, _) = primals, tangents
+    point, energy = _optimum(settings, conditions, found)  # so that higher derivatives see it move
+    active = find_active_set(found.plan, *lax.stop_gradient((conditions, point)))
+    value_and_slope = jax.value_and_grad(partial(lagrangian, found.plan, active), argnums=1)
+    # By the envelope theorem the energy changes as the Lagrangian does, with the point held still.
+    _, (energy_change, imbalance) = jax.jvp(lambda c: value_and_slope(c, point), [conditions], [change])
+
+    def hessian(move: Point) -> Point:
+        return jax.jvp(lambda p: value_and_slope(conditions, p)[1], [point], [move])[1]
+
+    invert = partial(_invert, found.plan, active, settings)
+    forward, backward = (
+        partial(invert, TANGENT_TOLERANCE),
+        partial(invert, COTANGENT_SLACK * settings.tolerance),
+    )
+    move = lax.custom_linear_solve(hessian, imbalance, forward, backward, symmetric=True)
+    return (point, energy), (jax.tree.map(jnp.negative, move), energy_change)
+
+
+def _invert(
+    plan: Plan, active: ActiveSet, settings: _Settings, tolerance: float, _: Any, right: Point
+) -> Point:
+    with jax.enable_x64(True):
+        limits = np.float64(min(tolerance, 0.1)), np.int32(settings.max_steps)
+        move, converged = solve_hessian(plan.couplings, active, right, *limits)
+    if settings.throw:
+        return eqx.error_if(move, ~converged, UNSOLVED)
+    return jax.tree.map(lambda part: jnp.where(converged, part, jnp.nan), move)
