@@ -4,15 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import losses as losses
     from ._errors import InputError as InputError
     from ._errors import ProgramWarning as ProgramWarning
     from ._errors import SolveError as SolveError
+    from ._fit import FitResult as FitResult
+    from ._fit import fit as fit
+    from ._parameters import combine as combine
+    from ._parameters import partition as partition
     from .hinge._admm import ADMM as ADMM
     from .hinge._map_state import map_state as map_state
     from .hinge._mrf import HingeMRF as HingeMRF
     from .hinge._projected_gradient import ProjectedGradient as ProjectedGradient
     from .hinge._solution import Solution as Solution
     from .hinge._solution import Status as Status
+    from .hinge._stack import stack as stack
     from .psl._evaluators import Evaluator as Evaluator
     from .psl._grounding import Grounding as Grounding
     from .psl._program import Program as Program
@@ -24,6 +30,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "ADMM": "hinge._admm",
     "Evaluator": "psl._evaluators",
+    "FitResult": "_fit",
     "Grounding": "psl._grounding",
     "HingeMRF": "hinge._mrf",
     "InputError": "_errors",
@@ -34,7 +41,12 @@ _MODULES = {
     "Solution": "hinge._solution",
     "SolveError": "_errors",
     "Status": "hinge._solution",
+    "combine": "_parameters",
+    "fit": "_fit",
+    "losses": "losses",
     "map_state": "hinge._map_state",
+    "partition": "_parameters",
+    "stack": "hinge._stack",
 }
 __all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
 
@@ -42,7 +54,8 @@ __all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'pgmjax' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    module = import_module(f".{_MODULES[name]}", __name__)
+    globals()[name] = module if _MODULES[name] == name else getattr(module, name)
     return globals()[name]
 
 

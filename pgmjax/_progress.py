@@ -10,6 +10,10 @@ PATIENCE_SECONDS = 1.5
 LOG_INTERVAL_SECONDS = 10.0
 
 
+def bar(share: float, width: int = 20) -> str:
+    return f"[{'#' * round(share * width):-<{width}}]"
+
+
 class Progress:
     """Reports `task`, and the latest `detail`, for as long as its block runs. Quick blocks stay silent."""
 

@@ -9,14 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool
 
 from ._active_set import ActiveSet, Point, find_active_set, lagrangian, solve_hessian, with_evidence
 from ._minres import Scalar
 from ._mrf import HingeMRF, State
 from ._plan import Plan
 from ._problem import Conditions
-from ._solution import Solution, Status
+from ._solution import Solution
 from ._solve import conditions_of, step_limit
 from ._solver import Solver
 from ._xla import take
@@ -41,7 +40,6 @@ class _Found(NamedTuple):
     plan: Plan
     point: Point
     energy: Scalar
-    usable: Bool[Array, ""]
 
 
 def differentiable(
@@ -59,10 +57,9 @@ def differentiable(
 def _value_and_energy(
     mrf: HingeMRF, evidence: State | None, solution: Solution, settings: _Settings
 ) -> tuple[State, Scalar]:
-    usable = (solution.status != Status.infeasible) & (solution.status != Status.invalid_input)
-    found = _Found(lax.stop_gradient(mrf.plan), solution.state[:2], solution.energy, usable)
+    found = _Found(lax.stop_gradient(mrf.plan), solution.state[:2], solution.energy)
     # A member of a batch that has no answer adds nothing to the gradient of the others.
-    conditions = jax.tree.map(lambda x: jnp.where(usable, x, 0), conditions_of(mrf, evidence))
+    conditions = jax.tree.map(lambda x: jnp.where(solution.has_state, x, 0), conditions_of(mrf, evidence))
     (y, _), energy = _optimum(settings, conditions, found)
     return take(with_evidence(y, conditions.held), mrf.variable), energy
 

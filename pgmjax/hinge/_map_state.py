@@ -13,7 +13,7 @@ from ._admm import ADMM
 from ._batch import batch_axis
 from ._conflicts import describe_conflict
 from ._derivative import differentiable
-from ._mrf import HingeMRF, State
+from ._mrf import HingeMRF, State, check_model
 from ._smoothing import smoothed, smoothed_term_count
 from ._solution import EXPLANATIONS, Solution, Status, standing
 from ._solve import solve
@@ -71,11 +71,6 @@ def map_state(
     return _checked(mrf, solution) if throw and not traced else solution
 
 
-def check_model(mrf: HingeMRF) -> None:
-    if not isinstance(mrf, HingeMRF):
-        raise InputError(f"expected a HingeMRF, such as `grounding.mrf`; found {type(mrf).__name__}")
-
-
 def _checked_start(
     mrf: HingeMRF, start: Solution | ArrayLike | None, smooths: bool
 ) -> Solution | State | None:
@@ -97,21 +92,24 @@ def _checked(mrf: HingeMRF, solution: Solution) -> Solution:
     return solution
 
 
-def failure(mrf: HingeMRF, solution: Solution) -> SolveError:
-    """The error for a solution that is not certified, or for the first such member of a batch."""
+def failure(mrf: HingeMRF | None, solution: Solution) -> SolveError:
+    """The error for a solution that is not certified, or for the first such member of a batch.
+
+    With the model, it names the rules or weights at fault.
+    """
     whole, place = solution, ""
     if batch_axis(solution) is not None:
         failed = np.flatnonzero(np.asarray(solution.status) != Status.converged)
         place = f"in member {failed[0]} of the batch ({len(failed):,} failed), "
         solution = jax.tree.map(lambda leaf: leaf[failed[0]], solution)
-        mrf = jax.tree.map(lambda leaf: leaf[failed[0]], mrf) if mrf.is_stack else mrf
+        mrf = jax.tree.map(lambda leaf: leaf[failed[0]], mrf) if mrf and mrf.is_stack else mrf
     status = Status(int(solution.status))
     message = place + EXPLANATIONS[status]
-    if status == Status.infeasible:
+    if mrf and status == Status.infeasible:
         message += describe_conflict(mrf, solution)
     elif status == Status.out_of_steps:
         message += f" ({standing(solution.steps, solution.gap, solution.violation)})"
-    elif status == Status.ill_conditioned:
+    elif mrf and status == Status.ill_conditioned:
         weights = np.asarray(mrf.weights)
         message += f" (they run from {weights[weights > 0].min():.3g} to {weights.max():.3g})"
     return SolveError(message, whole)

@@ -177,6 +177,11 @@ class HingeMRF(eqx.Module):
         return jnp.tile(values, (len(self.variable), 1)) if self.is_stack and values.ndim == 1 else values
 
 
+def check_model(mrf: HingeMRF) -> None:
+    if not isinstance(mrf, HingeMRF):
+        raise InputError(f"expected a HingeMRF, such as `grounding.mrf`; found {type(mrf).__name__}")
+
+
 @jax.jit
 def _distances(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, " terms"]:
     terms = mrf.terms

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 from jax.core import Tracer
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 
 class Status(IntEnum):
@@ -69,6 +69,11 @@ class Solution(eqx.Module):
     steps: Int[Array, ""]
     status: Int[Array, ""]
     state: Iterate
+
+    @property
+    def has_state(self) -> Bool[Array, ""]:
+        """Whether `value` is an answer, or at least on the way to one."""
+        return (self.status != Status.infeasible) & (self.status != Status.invalid_input)
 
     def __repr__(self) -> str:
         if not isinstance(self.status, Array) or isinstance(self.status, Tracer) or self.status.ndim:

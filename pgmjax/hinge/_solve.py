@@ -86,8 +86,10 @@ def _begin(
     boost, steps = jnp.ones_like(dual), jnp.int32(0)
     epoch = method.epoch_length(steps)
     if isinstance(start, Solution):
-        primal, dual, boost = (jnp.nan_to_num(part.astype(held.dtype)) for part in start.state)
-        dual = jnp.where(start.status == Status.infeasible, 0, dual)
+        primal, dual, boost = (
+            jnp.where(start.has_state, jnp.nan_to_num(warm.astype(held.dtype)), cold)
+            for warm, cold in zip(start.state, (primal, dual, boost), strict=True)
+        )
         boost, epoch = jnp.clip(boost, 1 / WARM_BOOST, WARM_BOOST), steps  # it may be the answer already
     elif start is not None:
         primal = primal.at[mrf.variable].set(jnp.clip(jnp.nan_to_num(start), 0, 1).astype(held.dtype))

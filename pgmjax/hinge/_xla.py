@@ -51,13 +51,15 @@ def add_at(
 
 def totals(sums: Sequence[Vector], maxima: Sequence[Vector] = ()) -> Sequence[Float[Array, "*lanes"]]:
     """Sums, then maxima of non-negative values, all in one pass."""
+    if sums[0].ndim > 1:  # a joint reduction does not vectorise across lanes
+        return [*(x.sum(0) for x in sums), *(x.max(0) for x in maxima)]
     operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
     zeros = (np.zeros((), sums[0].dtype),) * len(operations)
 
     def combine(left: Sequence[Array], right: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(operation(a, b) for operation, a, b in zip(operations, left, right, strict=True))
 
-    return lax.reduce(tuple(jnp.broadcast_arrays(*sums, *maxima)), zeros, combine, [0])
+    return lax.reduce((*sums, *maxima), zeros, combine, [0])
 
 
 def is_traced(tree: object) -> bool:

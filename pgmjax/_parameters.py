@@ -1,0 +1,104 @@
+"""A model split into what an optimiser may move, and the rest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from ._errors import InputError
+from .hinge._mrf import HingeMRF
+
+LARGEST_LOG_FACTOR = 10.0
+"""How far a weight can move. Weights much further apart could not be certified."""
+ZERO_UNIT = 0.01
+"""A weight that starts at 0 moves in units of this share of the mean weight."""
+
+Learn = Mapping[str, Any] | None
+
+
+class WeightsFrom(eqx.Module):
+    """The rest of a `HingeMRF`. Each parameter is the logarithm of a factor on a starting weight."""
+
+    mrf: HingeMRF
+    chosen: Int[Array, " chosen"]
+
+    def combine(self, params: dict[str, Float[Array, " chosen"]]) -> HingeMRF:
+        start = self.mrf.weights
+        logs = jnp.clip(params["weights"], -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR).astype(start.dtype)
+        logs = jnp.broadcast_to(
+            jnp.zeros(start.shape[-1], start.dtype).at[self.chosen].set(logs), start.shape
+        )
+        unit = ZERO_UNIT * jnp.where(start.any(), start.mean(), 1)
+        return self.mrf.with_weights(jnp.where(start > 0, start * jnp.exp(logs), unit * abs(jnp.expm1(logs))))
+
+
+def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
+    """Parameters for any optimiser, and the rest of a model. Whatever values they take, the model is valid.
+
+    The parameters start at 0, so weight decay pulls towards the starting weights. Inputs and the other data
+    stay in the rest, where no optimiser can reach them.
+
+    Args:
+        model: A model, or a pytree that holds models beside other things, such as a neural network, whose
+            floating-point arrays are all parameters.
+        learn: `{"weights": ...}` with `True`, `False`, the positions of the weights to learn, or a mask.
+    """
+
+    def rest_of(node: Any) -> Any:
+        if isinstance(node, HingeMRF):
+            return WeightsFrom(node, jnp.asarray(_chosen_weights(node, learn)))
+        return None if eqx.is_inexact_array(node) else node
+
+    def params_of(node: Any, rest: Any) -> Any:
+        if isinstance(node, HingeMRF):
+            return {"weights": jnp.asarray(np.zeros(len(rest.chosen), node.weights.dtype))}
+        return node if eqx.is_inexact_array(node) else None
+
+    rest = jax.tree.map(rest_of, model, is_leaf=_is_model)
+    return jax.tree.map(params_of, model, rest, is_leaf=_is_model), rest
+
+
+def combine(params: PyTree, rest: PyTree) -> PyTree:
+    """The model that `partition` split, at these parameters."""
+
+    def join(fixed: Any, free: Any) -> Any:
+        return fixed.combine(free) if isinstance(fixed, WeightsFrom) else free if fixed is None else fixed
+
+    return jax.tree.map(join, rest, params, is_leaf=_is_rest)
+
+
+def displacement(params: PyTree, rest: PyTree) -> Float[Array, ""] | float:
+    """The squared distance of this library's own parameters from where they started."""
+    own = jax.tree.map(
+        lambda x, free: free if isinstance(x, WeightsFrom) else None, rest, params, is_leaf=_is_rest
+    )
+    return sum((jnp.sum(leaf**2) for leaf in jax.tree.leaves(own)), 0.0)
+
+
+def _is_model(node: Any) -> bool:
+    return isinstance(node, HingeMRF)
+
+
+def _is_rest(node: Any) -> bool:
+    return node is None or isinstance(node, WeightsFrom)
+
+
+def _chosen_weights(mrf: HingeMRF, learn: Learn) -> Int[np.ndarray, " chosen"]:
+    positions = np.arange(mrf.weights.shape[-1], dtype=np.int32)
+    if learn is None:
+        return positions
+    if not isinstance(learn, Mapping) or learn.keys() - {"weights"}:
+        raise InputError(
+            f'a HingeMRF learns only its weights, as in learn={{"weights": [0, 2]}}; found {learn!r}'
+        )
+    choice = np.asarray(learn.get("weights", False))
+    try:
+        return np.unique(positions[choice]) if choice.size else positions[:0]
+    except IndexError:
+        raise InputError(
+            f"`learn` needs True, False, a mask or positions among {len(positions)} weight(s); found {choice}"
+        ) from None

@@ -1,0 +1,94 @@
+"""Losses for hinge-loss MRFs, each a function of a model and the truth about its targets.
+
+`truth` has a value in [0, 1] for each target, or NaN where the target is latent. Batches are averaged.
+Other keywords, such as `solver=` and `start=`, go to `solve`, which is `map_state` unless `fit` supplies one
+that keeps warm starts.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .hinge._map_state import map_state
+from .hinge._mrf import HingeMRF, State
+from .hinge._pseudo_likelihood import conditional_surprises
+from .hinge._solution import Solution
+from .hinge._truth import as_truth
+
+__all__ = ["cross_entropy", "energy", "perceptron", "pseudo_likelihood", "squared_error"]
+
+_Truth = Float[ArrayLike, "*batch targets"]
+_Loss = Float[Array, ""]
+_Solve = Callable[..., Solution]
+
+SMOOTHING = 0.1
+"""The default for losses on the MAP state, which would otherwise have no gradient in linear rules' weights."""
+LEAST_PROBABILITY = 1e-4
+"""MAP states reach 0 and 1 exactly, and the solver cannot tell those from anything this close."""
+
+
+def squared_error(
+    mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
+) -> _Loss:
+    """The mean squared error of the MAP state, over the labelled targets."""
+    truth = as_truth(mrf, truth, throw)
+    value = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options).value
+    return _mean_over_labels(truth, lambda label, y: (y - label) ** 2, value)
+
+
+def cross_entropy(
+    mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
+) -> _Loss:
+    """The mean binary cross-entropy of the MAP state, over the labelled targets."""
+
+    def surprise(label: State, y: State) -> State:
+        true, false = (LEAST_PROBABILITY + (1 - 2 * LEAST_PROBABILITY) * x for x in (y, 1 - y))
+        return -label * jnp.log(true) - (1 - label) * jnp.log(false)
+
+    truth = as_truth(mrf, truth, throw)
+    return _mean_over_labels(
+        truth, surprise, solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options).value
+    )
+
+
+def energy(
+    mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
+) -> _Loss:
+    """The energy of the truth, with latent targets at their best. It falls with the weights' common scale."""
+    return _given_truth(mrf, as_truth(mrf, truth, throw), solve, throw=throw, **options).energy.mean()
+
+
+def perceptron(
+    mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
+) -> _Loss:
+    """The structured perceptron's loss: `energy`, less the energy of the MAP state."""
+    of_truth = energy(mrf, truth, solve=solve, throw=throw, **options)
+    return of_truth - solve(mrf, throw=throw, **options).energy.mean()
+
+
+def pseudo_likelihood(
+    mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
+) -> _Loss:
+    """The mean of `-log p(label | all other targets)`, with latent targets at their best given the labels.
+
+    Hard equalities other than ties would leave a target no room, so the conditionals ignore them.
+    """
+    truth = as_truth(mrf, truth, throw)
+    state = _given_truth(mrf, truth, solve, throw=throw, **options).value
+    return _mean_over_labels(truth, lambda _, surprise: surprise, mrf.each(conditional_surprises, state))
+
+
+def _given_truth(
+    mrf: HingeMRF, truth: State, solve: _Solve, evidence: _Truth | None = None, **options: Any
+) -> Solution:
+    if evidence is not None:
+        truth = jnp.where(*jnp.broadcast_arrays(jnp.isnan(truth), mrf.as_state(evidence, "evidence"), truth))
+    return solve(mrf, evidence=truth, **options)
+
+
+def _mean_over_labels(truth: State, loss: Callable[[State, State], State], values: State) -> _Loss:
+    truth, values = jnp.broadcast_arrays(truth, values)
+    labelled = ~jnp.isnan(truth)
+    return jnp.mean(loss(jnp.where(labelled, truth, 0), values), where=labelled)
