@@ -1,17 +1,17 @@
-"""The smooth piece of the problem on which a solution lies, and the linear system of its derivative."""
+"""The smooth piece of the problem on which a solution lies, and its Lagrangian."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from ._minres import Scalar, Vector, minres
+from ._certificate import Scalar
 from ._pieces import Variables
-from ._plan import Couplings, Knots, Plan
+from ._plan import Knots, Plan
 from ._problem import Conditions, PerTerm
-from ._sparse import Entrywise, multiply, multiply_chunks, shifted
-from ._xla import add_at, spread, stored, take
+from ._sparse import multiply, shifted
+from ._xla import add_at, spread, take
 
 SATURATED = 1 - 1e-5
 """A dual has reached its bound at this share of it, which allows for float32's sums of weights."""
@@ -102,47 +102,3 @@ def lagrangian(plan: Plan, active: ActiveSet, conditions: Conditions, point: Poi
 
 def with_evidence(y: Variables, held: Variables) -> Variables:
     return jnp.where(jnp.isnan(held), y, held)
-
-
-@jax.jit
-def solve_hessian(
-    couplings: Couplings, active: ActiveSet, right: Point, tolerance: Scalar, max_steps: Int[Array, ""]
-) -> tuple[Point, Bool[Array, ""]]:
-    """The Lagrangian's Hessian, inverted on the free variables and taut duals; and whether that converged.
-
-    The duals of squared terms are eliminated. That leaves a saddle point over the variables and the terms at
-    their kinks, each scaled by its diagonal. A flat direction gets no derivative.
-    """
-    forces, gaps = (part.astype(jnp.float64) for part in right)
-    count, stiffness = len(forces), active.stiffness
-    curvature, degree = active.curvature.astype(forces.dtype), active.degree.astype(forces.dtype)
-    kinks = jnp.full(0, -1, jnp.int32) if couplings.kinks is None else couplings.kinks
-    rows = jnp.maximum(kinks, 0)
-
-    def force(duals: PerTerm, entrywise: Entrywise = None) -> Variables:
-        return multiply_chunks(couplings.transposed, stored(duals), count, entrywise)
-
-    def duals_of(stretch: PerTerm, at_kinks: Float[Array, " kinks"]) -> PerTerm:
-        return (stiffness.astype(stretch.dtype) * stretch).at[rows].add(at_kinks, mode="promise_in_bounds")
-
-    diagonal = curvature + force(stiffness.astype(forces.dtype), jnp.square)
-    diagonal = jnp.where(diagonal > 0, diagonal, jnp.where(degree > 0, degree, 1))
-    compliance = stored(jnp.where(active.free, 1 / diagonal, 0))
-    give = jnp.where(
-        (kinks >= 0) & take(active.taut, rows), take(multiply(couplings, compliance, jnp.square), rows), 0
-    )
-    scale = jnp.sqrt(jnp.concatenate([compliance, jnp.where(give > 0, 1 / give, 0)]))
-
-    def saddle(x: Vector) -> Vector:
-        y, at_kinks = jnp.split(stored(scale * x), [count])
-        stretch = multiply(couplings, y)
-        return scale * jnp.concatenate(
-            [curvature * y + force(duals_of(stretch, at_kinks)), take(stretch, rows)]
-        )
-
-    b = jnp.concatenate([forces + force(stiffness.astype(gaps.dtype) * gaps), take(gaps, rows)])
-    as_force = jnp.concatenate([jnp.sqrt(diagonal), scale[count:]])
-    x, converged = minres(saddle, jnp.where(scale > 0, scale * b, 0), as_force, tolerance, max_steps)
-    y, at_kinks = jnp.split(stored(scale * x), [count])
-    u = duals_of(multiply(couplings, y) - gaps, at_kinks)
-    return (y.astype(right[0].dtype), u.astype(right[1].dtype)), converged

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ._active_set import ActiveSet, Point, find_active_set, lagrangian, solve_hessian, with_evidence
-from ._minres import Scalar
+from ._active_set import ActiveSet, Point, find_active_set, lagrangian, with_evidence
+from ._certificate import Scalar
+from ._hessian import solve_hessian
 from ._mrf import HingeMRF, State
 from ._plan import Plan
 from ._problem import Conditions
@@ -31,6 +32,7 @@ UNSOLVED = "the solver ran out of steps on the derivative's linear system. Raise
 class _Settings(NamedTuple):
     tolerance: float
     max_steps: int
+    disjoint: bool
     throw: bool
 
 
@@ -46,7 +48,8 @@ def differentiable(
     mrf: HingeMRF, evidence: State | None, solution: Solution, solver: Solver, throw: bool
 ) -> Solution:
     """The same solution, with its value and energy as functions of the model and the evidence."""
-    settings = _Settings(solver.tolerance, step_limit(mrf, solver), throw)
+    disjoint = 1 not in mrf.powers and not mrf.hard_rules_overlap
+    settings = _Settings(solver.tolerance, step_limit(mrf, solver), disjoint, throw)
     value, energy = _value_and_energy(mrf, evidence, solution, settings)
     if mrf.powers == {1}:
         value = warning_if_differentiated(value, mrf.weights)
@@ -95,7 +98,7 @@ def _invert(
 ) -> Point:
     with jax.enable_x64(True):
         limits = np.float64(min(tolerance, 0.1)), np.int32(settings.max_steps)
-        move, converged = solve_hessian(plan.couplings, active, right, *limits)
+        move, converged = solve_hessian(plan.couplings, active, right, *limits, settings.disjoint)
     if settings.throw:
         return eqx.error_if(move, ~converged, UNSOLVED)
     return jax.tree.map(lambda part: jnp.where(converged, part, jnp.nan), move)

@@ -5,23 +5,22 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Int
 
 from .._errors import InputError
+from ._groups import Groups, PerGroup, find_groups
 from ._mrf import HingeMRF
 from ._pieces import Variables
 from ._problem import PerTerm, Problem
 from ._solution import Iterate
 from ._solver import Solver
-from ._xla import add_at, beside, in_loop, stored, take
+from ._xla import beside, in_loop, stored
 
 SHORTEST_EPOCH, EPOCH_GROWTH = 12, 4
 """Momentum starts afresh with each epoch, so epochs grow faster than ADMM's."""
 MOST_NEWTON_STEPS = 100
 EXACT = 1e-14
 """A hard rule holds exactly if it is broken by no more than this, for each of its atoms."""
-
-PerGroup = Float[Array, " groups"]
 
 
 class ProjectedGradient(Solver):
@@ -47,24 +46,9 @@ class ProjectedGradient(Solver):
         return _Acceleration()
 
 
-class _Groups(NamedTuple):
-    """The hard terms, each with the variables that it alone constrains."""
-
-    term: Int[Array, " groups"]
-    is_real: Bool[Array, " groups"]  # not padding
-    of_variable: Int[Array, " variables"]
-    coefficient: Variables  # 0 outside any group
-    offset: PerGroup
-    lowest: PerGroup  # the bounds of its dual
-    highest: PerGroup
-
-    def total(self, values: Variables) -> PerGroup:
-        return add_at(len(self.term), self.of_variable, values)
-
-
 class _Prepared(NamedTuple):
     stiffness: Variables  # a diagonal bound on the soft terms' Hessian
-    groups: _Groups | None
+    groups: Groups | None
 
 
 @dataclass(frozen=True)
@@ -79,7 +63,9 @@ class _Acceleration:
         weight = jnp.where(couplings.squared, jnp.maximum(*problem.sides), 0).astype(dtype)
         stiffness = problem.force(stored(2 * weight * couplings.row_size.astype(dtype)), abs)
         # Any positive bound holds for a variable without such terms.
-        return _Prepared(jnp.where(stiffness > 0, stiffness, problem.weakest), _find_groups(problem))
+        return _Prepared(
+            jnp.where(stiffness > 0, stiffness, problem.weakest), find_groups(couplings, len(stiffness))
+        )
 
     def run_epoch(
         self, problem: Problem, prepared: _Prepared, start: Iterate, steps: Int[Array, ""]
@@ -96,9 +82,7 @@ class _Acceleration:
             return next_y, stored(next_y + age / (age + 3) * (next_y - y)), duals, age
 
         y, groups = start.primal, prepared.groups
-        duals = (
-            start.dual[:0] if groups is None else jnp.where(groups.is_real, take(start.dual, groups.term), 0)
-        )
+        duals = start.dual[:0] if groups is None else groups.of_terms(start.dual)
         y, _, duals, _ = lax.fori_loop(jnp.int32(0), steps, step, (y, y, duals, jnp.zeros_like(y[:1])))
         u = _soft_duals(problem, y)
         return Iterate(y, u if groups is None else u.at[groups.term].add(duals), start.boost)
@@ -110,34 +94,18 @@ def _soft_duals(problem: Problem, y: Variables) -> PerTerm:
     return 2 * weight * problem.within_reach(residual)
 
 
-def _find_groups(problem: Problem) -> _Groups | None:
-    couplings, dtype = problem.couplings, problem.degree.dtype
-    if couplings.kinks is None:
-        return None
-    term, is_real = jnp.maximum(couplings.kinks, 0), couplings.kinks >= 0
-    # Each variable is in one hard term at most, so products with the transpose read off which, and how.
-    coefficient, numbered = (
-        problem.force(add_at(len(couplings.offset), term, jnp.where(is_real, label, 0).astype(dtype)))
-        for label in (1, jnp.arange(len(term)))
-    )
-    of_variable = jnp.where(coefficient != 0, jnp.round(numbered / coefficient), 0).astype(jnp.int32)
-    is_real = beside(is_real, problem.degree)
-    offset, highest, lowest = (
-        jnp.where(is_real, take(values, term), 0).astype(dtype)
-        for values in (couplings.offset, *problem.sides)
-    )
-    return _Groups(term, is_real, of_variable, beside(coefficient, problem.degree), offset, -lowest, highest)
-
-
 def _project(
-    problem: Problem, groups: _Groups, force: Variables, y: Variables, stiffness: Variables, guess: PerGroup
+    problem: Problem, groups: Groups, force: Variables, y: Variables, stiffness: Variables, guess: PerGroup
 ) -> tuple[Variables, PerGroup]:
     """`minimise_own` inside the hard rules, and their duals.
 
     A group's residual falls piecewise linearly with its dual, so Newton's method ends on the root itself.
     Bisection takes over where the residual is flat.
     """
-    pieces, coefficient = problem.pieces, groups.coefficient
+    pieces, coefficient = problem.pieces, beside(groups.coefficient, y)
+    offset, above, below = (
+        groups.of_terms(x).astype(y.dtype) for x in (problem.couplings.offset, *problem.sides)
+    )
     # A dual beyond this reach pushes every variable of its group to the edge of the box.
     resistance = abs(force) + 3 * stiffness + abs(pieces.at(pieces.linear, pieces.first)) + 2 * problem.degree
     reach = 1 + groups.total(jnp.where(coefficient != 0, resistance / abs(coefficient), 0))
@@ -145,19 +113,19 @@ def _project(
 
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         _, _, dual, low, high, _, count = state
-        z, piece = problem.minimise_own(force + coefficient * take(dual, groups.of_variable), y, stiffness)
+        z, piece = problem.minimise_own(force + coefficient * groups.to_variables(dual), y, stiffness)
         moves = (
             (z > pieces.at(pieces.start, piece))
             & (z < pieces.at(pieces.end, piece))
             & jnp.isnan(problem.held)
         )
         give = jnp.where(moves, coefficient**2 / (stiffness + 2 * pieces.at(pieces.quadratic, piece)), 0)
-        residual, slope = groups.total(coefficient * z) + groups.offset, groups.total(give)
+        residual, slope = groups.total(coefficient * z) + offset, groups.total(give)
         low, high = jnp.where(residual > 0, dual, low), jnp.where(residual > 0, high, dual)
         newton = dual + residual / slope
         proposal = jnp.where((newton > low) & (newton < high), newton, (low + high) / 2)
         proposal = jnp.where((abs(residual) > exact) & (newton != dual), proposal, dual)
-        proposal = jnp.clip(proposal, groups.lowest, groups.highest)
+        proposal = jnp.clip(proposal, -below, above)
         return z, dual, proposal, low, high, jnp.any(proposal != dual), count + 1
 
     bracket = jnp.minimum(guess, 0) - reach, jnp.maximum(guess, 0) + reach
