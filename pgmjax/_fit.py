@@ -14,17 +14,25 @@ from jaxtyping import Array, Float, PyTree
 
 from . import losses
 from ._errors import InputError, SolveError
-from ._parameters import Learn, combine, displacement, partition
+from ._parameters import Learn, combine, is_own, off_zero, partition
 from ._progress import Progress, bar
+from .hinge._admm import ADMM
 from .hinge._map_state import failure, map_state
 from .hinge._mrf import HingeMRF
 from .hinge._solution import Solution, Status
+from .hinge._solver import Solver
 from .hinge._truth import as_truth
 
 Scalar = Float[Array, ""]
 Loss = Callable[..., Scalar]
 
-OPTIMIZER = optax.adam(0.2)
+# Log weights are few and of order 1, so they take long steps with little momentum. A network's cannot.
+OPTIMIZER = optax.partition(
+    {"own": optax.adam(0.3, b1=0.6), "other": optax.adam(3e-3)},
+    lambda params: jax.tree.map(lambda node: "own" if is_own(node) else "other", params, is_leaf=is_own),
+)
+TRAINING_TOLERANCE = 1e-3
+"""For the solves in a loss. Tighter ones give the same weights in several times the time."""
 PRIOR_LABELS = 1.0
 """The default regulariser is this, over the number of labels."""
 
@@ -66,16 +74,16 @@ def fit(
     learn: Learn = None,
     regularization: float | None = None,
     max_steps: int = 300,
-    tolerance: float = 1e-4,
-    patience: int = 10,
+    tolerance: float = 2e-4,
+    patience: int = 6,
 ) -> FitResult:
     """Minimise `loss(model, data)`, relative to its first value, plus a pull towards the starting parameters.
 
     Args:
         model: A `HingeMRF`, or with `loss`, any pytree that `partition` takes.
         data: For a `HingeMRF`, the truth: NaN marks a latent target. A stack also takes a list of truths.
-        loss: `losses.squared_error` by default. If it has a keyword `solve`, it gets a `map_state` that starts
-            from the last step's solution.
+        loss: `losses.squared_error` by default. If it has a keyword `solve`, it gets a `map_state` that
+            starts from the last step's solution.
         optimizer: Any optax optimiser; by default Adam, at a rate that suits logarithms of weights.
         learn: Which parameters to learn, as in `partition`.
         regularization: The cost of each weight's squared log factor. The default falls with the labels.
@@ -95,7 +103,7 @@ def fit(
         raise InputError("there is nothing to learn: the model has no weighted rule that `learn` leaves free")
     task, optimizer = _task(model, rest, data, loss, regularization), optimizer or OPTIMIZER
     with Progress("learning") as progress:
-        training, history = _begin(task, optimizer, params), []
+        training, history = _begin(task, optimizer, off_zero(params, rest)), []
         least, to_beat, last_gain = math.inf, math.inf, 0
         while len(history) < max_steps and len(history) - last_gain < patience:
             training, current, value, objective = _checked_step(task, optimizer, training, len(history))
@@ -128,9 +136,11 @@ def _is_from(loss: Loss, names: list[str]) -> bool:
 def _evaluate(task: _Task, params: PyTree, starts: list[Solution]) -> tuple[Scalar, list[Solution]]:
     model, solutions = combine(params, task.rest), []
 
-    def solve(mrf: HingeMRF, *arguments: Any, **options: Any) -> Solution:
+    def solve(mrf: HingeMRF, solver: Solver | None = None, **options: Any) -> Solution:
         warm = {"start": starts[len(solutions)]} if starts else {}
-        solutions.append(map_state(mrf, *arguments, **options | warm | {"throw": False}))
+        solutions.append(
+            map_state(mrf, solver or ADMM(tolerance=TRAINING_TOLERANCE), **options | warm | {"throw": False})
+        )
         return solutions[-1]
 
     if _is_from(task.loss, ["energy", "perceptron"]):  # these would only shrink every weight
@@ -138,6 +148,11 @@ def _evaluate(task: _Task, params: PyTree, starts: list[Solution]) -> tuple[Scal
     accepted = inspect.signature(task.loss).parameters
     keywords = {name: value for name, value in {"solve": solve, "throw": False}.items() if name in accepted}
     return task.loss(model, task.data, **keywords), solutions
+
+
+def _displacement(params: PyTree) -> Scalar | float:
+    own = jax.tree.leaves(eqx.filter(params, is_own, is_leaf=is_own))
+    return sum((jnp.sum(leaf**2) for leaf in own), 0.0)
 
 
 def _total(mrf: HingeMRF) -> Scalar:
@@ -164,7 +179,7 @@ def _step(
         value, solutions = _evaluate(task, params, training.solutions)
         unit = jnp.where(jnp.isnan(training.unit), jax.lax.stop_gradient(abs(value)), training.unit)
         unit = jnp.where(unit > 0, unit, 1)
-        return value / unit + task.regularization * displacement(params, task.rest), (value, solutions, unit)
+        return value / unit + task.regularization * _displacement(params), (value, solutions, unit)
 
     params, state = training.params, training.optimizer_state
     (total, (value, solutions, unit)), gradient = jax.value_and_grad(objective, has_aux=True)(params)

@@ -20,15 +20,21 @@ ZERO_UNIT = 0.01
 Learn = Mapping[str, Any] | None
 
 
+class LogFactors(eqx.Module):
+    """The parameters of a `HingeMRF`: the logarithm of a factor on each starting weight that is learned."""
+
+    weights: Float[Array, " chosen"]
+
+
 class WeightsFrom(eqx.Module):
-    """The rest of a `HingeMRF`. Each parameter is the logarithm of a factor on a starting weight."""
+    """The rest of a `HingeMRF`."""
 
     mrf: HingeMRF
     chosen: Int[Array, " chosen"]
 
-    def combine(self, params: dict[str, Float[Array, " chosen"]]) -> HingeMRF:
+    def combine(self, params: LogFactors) -> HingeMRF:
         start = self.mrf.weights
-        logs = jnp.clip(params["weights"], -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR).astype(start.dtype)
+        logs = jnp.clip(params.weights, -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR).astype(start.dtype)
         logs = jnp.broadcast_to(
             jnp.zeros(start.shape[-1], start.dtype).at[self.chosen].set(logs), start.shape
         )
@@ -55,7 +61,7 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
 
     def params_of(node: Any, rest: Any) -> Any:
         if isinstance(node, HingeMRF):
-            return {"weights": jnp.asarray(np.zeros(len(rest.chosen), node.weights.dtype))}
+            return LogFactors(jnp.asarray(np.zeros(len(rest.chosen), node.weights.dtype)))
         return node if eqx.is_inexact_array(node) else None
 
     rest = jax.tree.map(rest_of, model, is_leaf=_is_model)
@@ -71,12 +77,21 @@ def combine(params: PyTree, rest: PyTree) -> PyTree:
     return jax.tree.map(join, rest, params, is_leaf=_is_rest)
 
 
-def displacement(params: PyTree, rest: PyTree) -> Float[Array, ""] | float:
-    """The squared distance of this library's own parameters from where they started."""
-    own = jax.tree.map(
-        lambda x, free: free if isinstance(x, WeightsFrom) else None, rest, params, is_leaf=_is_rest
-    )
-    return sum((jnp.sum(leaf**2) for leaf in jax.tree.leaves(own)), 0.0)
+def off_zero(params: PyTree, rest: PyTree) -> PyTree:
+    """Starting parameters with no weight at 0, where the state often rests on a corner without a gradient."""
+
+    def lift(fixed: Any, free: Any) -> Any:
+        if not isinstance(fixed, WeightsFrom):
+            return free
+        is_zero = (np.atleast_2d(fixed.mrf.weights)[:, np.asarray(fixed.chosen)] == 0).all(axis=0)
+        return LogFactors(jnp.asarray(np.log(2) * is_zero, free.weights.dtype))
+
+    return jax.tree.map(lift, rest, params, is_leaf=_is_rest)
+
+
+def is_own(node: Any) -> bool:
+    """Whether a node of the parameters belongs to one of this library's models."""
+    return isinstance(node, LogFactors)
 
 
 def _is_model(node: Any) -> bool:

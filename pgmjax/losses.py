@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from .hinge._map_state import map_state
@@ -24,7 +25,7 @@ _Loss = Float[Array, ""]
 _Solve = Callable[..., Solution]
 
 SMOOTHING = 0.1
-"""The default for losses on the MAP state, which would otherwise have no gradient in linear rules' weights."""
+"""The default for losses on the MAP state, which otherwise has no gradient in linear rules' weights."""
 LEAST_PROBABILITY = 1e-4
 """MAP states reach 0 and 1 exactly, and the solver cannot tell those from anything this close."""
 
@@ -76,7 +77,9 @@ def pseudo_likelihood(
     Hard equalities other than ties would leave a target no room, so the conditionals ignore them.
     """
     truth = as_truth(mrf, truth, throw)
-    state = _given_truth(mrf, truth, solve, throw=throw, **options).value
+    # Between linear hinges alone the latent targets do not move with the weights, and asking would warn.
+    solved = mrf if 2 in mrf.powers else mrf.with_weights(lax.stop_gradient(mrf.weights))
+    state = _given_truth(solved, truth, solve, throw=throw, **options).value
     return _mean_over_labels(truth, lambda _, surprise: surprise, mrf.each(conditional_surprises, state))
 
 

@@ -1,10 +1,12 @@
 """Independent answers: random problems, and their optimum by Clarabel's interior-point method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations, product
 
 import clarabel
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 import pgmjax as pj
 
@@ -19,10 +21,44 @@ class Arrays:
     squared: np.ndarray
     inequalities: tuple
     equalities: tuple
+    feasible: np.ndarray | None = None
 
-    def mrf(self):
+    def mrf(self, inputs=None):
+        """`inputs` take the place of the last atoms."""
         hard = {"inequalities": self.inequalities, "equalities": self.equalities}
-        return pj.HingeMRF.from_arrays(self.matrix, self.offsets, self.weights, squared=self.squared, **hard)
+        return pj.HingeMRF.from_arrays(
+            self.matrix, self.offsets, self.weights, squared=self.squared, inputs=inputs, **hard
+        )
+
+    def given(self, values):
+        """The problem over the first atoms, with the last ones fixed."""
+        count = self.matrix.shape[1] - len(values)
+        hard = (
+            (rows[:, :count], bounds - rows[:, count:] @ values)
+            for rows, bounds in (self.inequalities, self.equalities)
+        )
+        return Arrays(
+            self.matrix[:, :count],
+            self.offsets + self.matrix[:, count:] @ values,
+            self.weights,
+            self.squared,
+            *hard,
+        )
+
+    def smoothed_optimum(self, width):
+        """Huber's hinge is a squared one, less a slack that has a linear cost."""
+        count, linear = self.matrix.shape[1], ~self.squared
+        slack = np.eye(len(linear))[:, linear] * (abs(self.matrix).sum(1) + abs(self.offsets))[:, None]
+        return Arrays(
+            np.block([[self.matrix, -slack], [0 * self.matrix[linear], slack[linear]]]),
+            np.r_[self.offsets, np.zeros(linear.sum())],
+            np.r_[np.where(linear, self.weights / (2 * width), self.weights), self.weights[linear]],
+            np.r_[np.ones(len(linear), bool), np.zeros(linear.sum(), bool)],
+            *(
+                (np.pad(rows, [(0, 0), (0, linear.sum())]), bounds)
+                for rows, bounds in (self.inequalities, self.equalities)
+            ),
+        ).optimum()[:count]
 
     def energy(self, y):
         return self.weights @ np.maximum(self.matrix @ np.asarray(y, float) + self.offsets, 0) ** (
@@ -86,5 +122,46 @@ def random_arrays(seed, atoms=12, terms=40, squared_share=0.5, decades=1.0, prio
     e[0] = np.eye(atoms)[0] - np.eye(atoms)[1]
     weights = 10 ** rng.uniform(-decades, decades, len(offsets))
     return Arrays(
-        matrix, offsets, weights, squared, (g, g @ inside + rng.uniform(0, 0.1, len(g))), (e, e @ inside)
+        matrix,
+        offsets,
+        weights,
+        squared,
+        (g, g @ inside + rng.uniform(0, 0.1, len(g))),
+        (e, e @ inside),
+        inside,
+    )
+
+
+def with_disjoint_sums(problem):
+    """Replaces the hard rules by a tie and three sums of different kinds."""
+    rows = np.zeros((4, problem.matrix.shape[1]))
+    rows[0, :2], rows[1, 1:4], rows[2, 4:7], rows[3, 7:10] = [1, -1], 1, [2, 0.5, -1], 1
+    rows[2, -1] = 0.3
+    return replace(
+        problem, equalities=(rows[:3], np.array([0, 1, 0.6])), inequalities=(rows[3:], np.array([0.5]))
+    )
+
+
+TOPICS = """
+    2: Classifier(D, T) -> Topic(D, T) ^2
+    1: Cites(A, B) & Topic(A, T) -> Topic(B, T) ^2
+    0.1: !Topic(D, T) ^2
+    Topic(D, +T) = 1 .
+"""
+
+
+def topics(seed, papers=12, links=20, rules=TOPICS):
+    """A grounding with noisy scores as its input, and links that mostly join papers on one topic."""
+    rng = np.random.default_rng(seed)
+    label, atoms = rng.integers(3, size=papers), list(product(range(papers), range(3)))
+    scores = softmax(rng.normal(size=(papers, 3)) + np.eye(3)[label], axis=1)
+    pairs = [(a, b) for a, b in permutations(range(papers), 2) if label[a] == label[b] or rng.random() < 0.05]
+    return pj.Program(rules).ground(
+        observations={
+            "Cites": rng.permutation(pairs)[:links].tolist(),
+            "Classifier": [(paper, topic, scores[paper, topic]) for paper, topic in atoms],
+        },
+        targets={"Topic": atoms},
+        truth={"Topic": [(paper, topic, int(label[paper] == topic)) for paper, topic in atoms]},
+        inputs=["Classifier"],
     )

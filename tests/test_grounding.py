@@ -128,8 +128,8 @@ def random_arithmetic(rng):
     return f"{' + '.join(terms)} {relation} {constant}", f"{{K: {condition}}}" * bool(tests), ground
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_random_programs_match_brute_force(seed):
+@pytest.mark.parametrize(("seed", "with_inputs"), [(seed, seed >= 60) for seed in range(90)])
+def test_random_programs_match_brute_force(seed, with_inputs):
     rng = random.Random(seed)
     observations, targets = random_data(rng)
     rules = [
@@ -148,7 +148,15 @@ def test_random_programs_match_brute_force(seed):
         rows = {
             name: [(*arguments, v) for arguments, v in table.items()] for name, table in observations.items()
         }
-        mrf = pj.Program(text).ground(observations=rows, targets=targets, drop_missing=True).mrf
+        filtered = "".join(filters for _, _, _, filters, _ in rules)
+        inputs = [name for name in rows if with_inputs and f"{name}(" in text and f"{name}(" not in filtered]
+        mrf = (
+            pj.Program(text).ground(observations=rows, targets=targets, inputs=inputs, drop_missing=True).mrf
+        )
+    for name in inputs:
+        assert mrf.inputs[name].tolist() == pytest.approx(list(observations[name].values()))
+        observations[name] = {arguments: rng.choice([0, 1, rng.random()]) for arguments in observations[name]}
+        mrf = mrf.with_inputs({name: list(observations[name].values())})
 
     free = [(name, arguments) for name in targets for arguments in targets[name]]
     for _ in range(4):

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import huber
 
 import pgmjax as pj
 
-from .reference import random_arrays
+from .reference import random_arrays, with_disjoint_sums
 
 FAMILIES = {
     "squared": {"squared_share": 1},
@@ -44,6 +45,51 @@ def test_a_problem_large_enough_for_several_blocks():
     problem.matrix = np.sign(problem.matrix)
     problem.offsets = -problem.matrix @ rng.random(30) + rng.normal(0, 0.3, len(problem.offsets))
     np.testing.assert_allclose(pj.map_state(problem.mrf()).value, problem.optimum(), atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["mixed", "linear"])
+def test_smoothing_gives_hubers_hinge(family):
+    problem = random_arrays(0, **FAMILIES[family] | {"priors": True})
+    mrf = problem.mrf()
+    for width in 0.3, 0.01:
+        solution = pj.map_state(mrf, smoothing=width)
+        np.testing.assert_allclose(solution.value, problem.smoothed_optimum(width), atol=1e-3)
+        distance = np.maximum(problem.matrix @ solution.value + problem.offsets, 0)
+        cost = np.where(problem.squared, distance**2, huber(width, distance) / width)
+        assert solution.energy == pytest.approx(problem.weights @ cost, rel=1e-5)
+    assert pj.map_state(mrf, smoothing=width, start=solution).steps < solution.steps / 2
+    np.testing.assert_allclose(pj.map_state(mrf, start=solution).value, problem.optimum(), atol=1e-3)
+
+
+@pytest.mark.parametrize("decades", [1, 2])
+def test_projected_gradient_matches_clarabel_and_keeps_the_hard_rules_exactly(decades):
+    for seed in range(8):
+        problem = with_disjoint_sums(random_arrays(seed, squared_share=1, decades=decades))
+        with jax.enable_x64(True):
+            solution = pj.map_state(problem.mrf(), pj.ProjectedGradient())
+            first = pj.map_state(problem.mrf(), pj.ProjectedGradient(max_steps=1), throw=False)
+        np.testing.assert_allclose(solution.value, problem.optimum(), atol=1e-3)
+        assert max(problem.violation(solution.value), problem.violation(first.value)) < 1e-12
+
+
+def test_projected_gradient_says_what_to_use_instead():
+    solver, problem = pj.ProjectedGradient(), with_disjoint_sums(random_arrays(0))
+    with pytest.raises(pj.InputError, match=r"linear hinges\. Use ADMM, or pass smoothing"):
+        pj.map_state(problem.mrf(), solver)
+    solution = pj.map_state(problem.mrf(), solver, smoothing=0.1)
+    np.testing.assert_allclose(solution.value, problem.smoothed_optimum(0.1), atol=1e-3)
+    with pytest.raises(pj.InputError, match=r"disjoint hard rules.*Use ADMM"):
+        pj.map_state(random_arrays(0, squared_share=1).mrf(), solver)
+
+
+def test_projected_gradient_with_evidence_and_infeasible_evidence():
+    mrf = pj.HingeMRF.from_arrays(
+        -np.eye(3), [0.9, 0.5, 0.1], [1, 1, 1], squared=True, equalities=([[1, 1, 1]], [1])
+    )
+    solution = pj.map_state(mrf, pj.ProjectedGradient(), evidence=[np.nan, np.nan, 0.2])
+    np.testing.assert_allclose(solution.value, [0.6, 0.2, 0.2], atol=1e-4)
+    with pytest.raises(pj.SolveError, match=r"(?s)infeasible.*equality 0"):
+        pj.map_state(mrf, pj.ProjectedGradient(), evidence=[0.9, np.nan, 0.2])
 
 
 def test_a_tight_tolerance_in_float64():
@@ -189,9 +235,11 @@ def test_bad_calls():
     for call, message in [
         (lambda: mrf.with_weights([-1.0]), "not negative"),
         (lambda: mrf.with_weights([1.0, 1.0]), "expected 1 weight"),
-        (lambda: mrf.energy([0.5]), "each of 2 targets"),
-        (lambda: pj.map_state(mrf, evidence=[0.5]), "each of 2 targets"),
+        (lambda: mrf.energy([0.5]), r"expected 2 value\(s\) in `y`"),
+        (lambda: pj.map_state(mrf, evidence=[0.5]), "one for each target"),
         (lambda: pj.map_state(None), "expected a HingeMRF"),
+        (lambda: pj.map_state(mrf, "admm"), "expected a solver"),
+        (lambda: pj.map_state(mrf, smoothing=-1), "smoothing must be"),
         (lambda: pj.ADMM(tolerance=0), "tolerance"),
         (lambda: pj.ADMM(max_steps=0), "max_steps"),
     ]:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import product
 
 from ..psl._program import Program
-from ._psl import summary
+from ._infer import summary
 from ._startup import wait_for_jax
 
 

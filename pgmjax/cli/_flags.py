@@ -1,8 +1,17 @@
-"""The flags of `pgmjax psl`."""
+"""The flags of `pgmjax psl`, and the project that they describe."""
 
 import argparse
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from .._errors import InputError
+from .._files import read_text
+
+if TYPE_CHECKING:
+    from ..psl._project import Project
+
+RESULTS, GROUND_RULES = "runtime.inference.output.results", "runtime.inference.output.groundrules"
 UNUSED_FLAGS = ("--h2path", "--postgres", "--log", "--log4j", "--skipAtomCommit")
 """They concern only the JVM or its databases."""
 
@@ -18,7 +27,14 @@ def add_psl_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("the run").add_argument
     add("-i", "--infer", nargs="?", const="", metavar="METHOD", help="find the MAP state")
-    add("-l", "--learn", nargs="?", const="", metavar="METHOD", help="learn weights (not supported yet)")
+    add(
+        "-l",
+        "--learn",
+        nargs="?",
+        const="",
+        metavar="METHOD",
+        help="learn weights, by a loss or a PSL learner's name",
+    )
     add(
         "-e",
         "--eval",
@@ -55,3 +71,35 @@ def add_psl_flags(parser: argparse.ArgumentParser) -> None:
     add("--log", metavar="LEVEL")
     add("-4j", "--log4j", metavar="FILE")
     add("--skipAtomCommit", action="store_const", const="")
+
+
+def load_project(flags: argparse.Namespace) -> "Project":
+    from ..psl._project import Project  # `--help` needs no DuckDB
+
+    options = _options(flags)
+    if flags.config and not (flags.model or flags.data):
+        return Project.load(flags.config, options=options)
+    if flags.model and flags.data and not flags.config:
+        return Project.load_legacy(flags.model, flags.data, options=options)
+    raise InputError("expected either --config FILE, or --model FILE with --data FILE")
+
+
+def _options(flags: argparse.Namespace) -> dict[str, object]:
+    """The PSL options that the flags stand for."""
+    lines = [line.strip() for line in read_text(flags.properties).splitlines()] if flags.properties else []
+    options: dict[str, object] = {}
+    for setting in [line for line in lines if line and line[0] not in "#!"] + flags.options:
+        name, *value = re.split("[=:]", setting, maxsplit=1)
+        if not value:
+            raise InputError(f"expected an option as NAME=VALUE; found {setting!r}")
+        options[name.strip()] = value[0].strip()
+    if flags.int_ids:
+        options["runtime.db.intids"] = True
+    for given, switch, detail in (
+        (flags.infer, "runtime.inference", "method"),
+        (flags.learn, "runtime.learn", "method"),
+        (flags.groundrules, GROUND_RULES, "path"),
+    ):
+        if given is not None:
+            options |= {switch: True, f"{switch}.{detail}": given} if given else {switch: True}
+    return options

@@ -12,13 +12,13 @@ _pending: list[Future[None]] = []
 @contextmanager
 def import_jax_meanwhile() -> Iterator[None]:
     with ThreadPoolExecutor(1) as pool:
-        _pending.append(pool.submit(_import_jax))
+        _pending[:] = [pool.submit(_import_jax)]
         yield
 
 
 def wait_for_jax() -> None:
-    while _pending:
-        _pending.pop().result()
+    for future in _pending:
+        future.result()
 
 
 def _import_jax() -> None:

@@ -56,6 +56,20 @@ def _own_residuals(knots: Knots, y: Variables) -> Float[Array, "pieces 2"]:
     return jnp.stack([at_pieces - knots.start, knots.end - at_pieces], axis=1)
 
 
+def certified_duals(plan: Plan, conditions: Conditions, point: Point) -> PerTerm:
+    """A squared term's dual may lag behind the variables, as the certificate uses its gradient instead.
+
+    The solver's own stays where the two agree to rounding, which a stiff term would magnify.
+    """
+    (y, u), couplings = point, plan.couplings
+    _, sides, offset, _ = _weighted(plan, conditions)
+    residual = multiply(couplings, y) + offset
+    stretch = residual if couplings.reach is None else jnp.clip(residual, -couplings.reach, couplings.reach)
+    gradient = 2 * jnp.where(residual > 0, *sides) * stretch
+    rounding = 4 * jnp.finfo(y.dtype).eps * couplings.row_size * jnp.maximum(*sides)
+    return jnp.where(couplings.squared & (abs(gradient - u) > rounding), gradient, u)
+
+
 def find_active_set(plan: Plan, conditions: Conditions, point: Point) -> ActiveSet:
     (y, u), couplings, incidence = point, plan.couplings, plan.incidence
     hinges, sides, offset, _ = _weighted(plan, conditions)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ._active_set import ActiveSet, Point, find_active_set, lagrangian, with_evidence
+from ._active_set import ActiveSet, Point, certified_duals, find_active_set, lagrangian, with_evidence
 from ._certificate import Scalar
 from ._hessian import solve_hessian
 from ._mrf import HingeMRF, State
@@ -60,10 +60,11 @@ def differentiable(
 def _value_and_energy(
     mrf: HingeMRF, evidence: State | None, solution: Solution, settings: _Settings
 ) -> tuple[State, Scalar]:
-    found = _Found(lax.stop_gradient(mrf.plan), solution.state[:2], solution.energy)
     # A member of a batch that has no answer adds nothing to the gradient of the others.
     conditions = jax.tree.map(lambda x: jnp.where(solution.has_state, x, 0), conditions_of(mrf, evidence))
-    (y, _), energy = _optimum(settings, conditions, found)
+    plan, fixed = lax.stop_gradient((mrf.plan, conditions))
+    point = solution.state.primal, certified_duals(plan, fixed, solution.state[:2])
+    (y, _), energy = _optimum(settings, conditions, _Found(plan, point, solution.energy))
     return take(with_evidence(y, conditions.held), mrf.variable), energy
 
 

@@ -58,9 +58,9 @@ def minres(
 
     def step(state: _State) -> _State:
         image = multiply(state.basis)
-        diagonal = jnp.dot(image, state.basis)
+        diagonal = jnp.sum(image * state.basis)
         image = stored(image - diagonal * state.basis - state.off_diagonal * state.last_basis)
-        off_diagonal, old = jnp.sqrt(jnp.dot(image, image)), state.rotation
+        off_diagonal, old = jnp.sqrt(jnp.sum(image**2)), state.rotation
         above, pivot = old.cos * old.above + old.sin * diagonal, old.sin * old.above - old.cos * diagonal
         flat = (jnp.hypot(pivot, old.cos * off_diagonal) < FLAT_IMAGE) & (
             abs(old.cos * pivot) < FLAT_QUOTIENT
@@ -72,7 +72,7 @@ def minres(
         direction = (state.basis - above * state.direction - old.far_above * state.last_direction) / length
         x = state.x + cos * old.residual_norm * direction
         residual = sin**2 * state.residual - cos * new.residual_norm * basis
-        solved = jnp.dot(units * residual, units * residual) <= goal
+        solved = jnp.sum((units * residual) ** 2) <= goal
         vectors = x, residual, basis, state.basis, direction, state.direction
         return _State(*vectors, off_diagonal, new, state.steps + 1, solved, flat)
 

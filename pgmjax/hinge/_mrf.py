@@ -20,7 +20,6 @@ from ._sparse import shifted
 from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
 from ._xla import add_at, is_traced, spread, take
 
-
 State = Float[Array, "*batch targets"]
 Inputs = Mapping[str, Float[ArrayLike, "*batch rows"]]
 

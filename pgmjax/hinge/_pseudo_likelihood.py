@@ -13,7 +13,7 @@ from ._sparse import multiply, shifted
 from ._xla import add_at, spread, take
 
 GRID = np.linspace(0, 1, 10)
-ZOOMS = 4
+MOST_ZOOMS = 12
 NEGLIGIBLE_ENERGY = 15.0
 """This far above its least energy, a density adds nothing to its integral."""
 NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
@@ -23,27 +23,25 @@ NARROWEST = 1e-4
 
 @jax.jit
 def conditional_surprises(mrf: HingeMRF, state: State) -> Float[Array, " targets"]:
-    """`-log p(y_i | the other targets)`. Targets that hard rules tie move together; other equalities are ignored."""
+    """`-log p(y_i | the other targets)`. Tied targets move together; other hard equalities are ignored."""
     conditional = _Conditional(mrf, state)
     fixed = _Conditional(*lax.stop_gradient((mrf, state)))
     low, high = fixed.feasible_interval()
     has_room = high - low > NARROWEST
-    low, high = lax.fori_loop(
-        0, ZOOMS, lambda _, ends: fixed.zoomed(*ends), (low, jnp.where(has_room, high, low + 1))
-    )
+    low, width = fixed.support(low, jnp.where(has_room, high, low + 1))
 
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
     def log_density(node: Float[Array, ""]) -> Variables:
-        return -conditional.energy(low + (high - low) * (node + 1) / 2)
+        return -conditional.energy(low + width * (node + 1) / 2)
 
     nodes, log_weights = (jnp.asarray(x, state.dtype) for x in (NODES, np.log(NODE_WEIGHTS / 2)))
     log_mean = jax.nn.logsumexp(lax.map(log_density, nodes) + log_weights[:, None], axis=0)
-    surprise = conditional.energy(conditional.y) + log_mean + jnp.log(high - low)
+    surprise = conditional.energy(conditional.y) + log_mean + jnp.log(width)
     return take(jnp.where(has_room, surprise, 0), mrf.variable)
 
 
 class _Conditional:
-    """The energy along each variable's axis, through one state. Arrays have a row for each place in a chunk."""
+    """The energy along each variable's axis, through one state. Arrays follow the transposed chunks."""
 
     def __init__(self, mrf: HingeMRF, state: State):
         plan, conditions = mrf.plan, conditions_of(mrf, state)
@@ -76,11 +74,18 @@ class _Conditional:
         high = high.at[self.variable].min(jnp.where(one_sided & is_ceiling, edge, 1).min(0))
         return low, high
 
-    def zoomed(self, low: Variables, high: Variables) -> tuple[Variables, Variables]:
-        """The part of an interval that holds the mass. The energy is convex, so a grid finds it."""
+    def support(self, low: Variables, high: Variables) -> tuple[Variables, Variables]:
+        """The start and width of where the mass lies. The energy is convex, so ever finer grids find it."""
         grid = jnp.asarray(GRID, low.dtype)
-        energies = lax.map(lambda share: self.energy(low + share * (high - low)), grid)
-        matters = energies < energies.min(0, keepdims=True) + NEGLIGIBLE_ENERGY
-        first = jnp.where(matters, grid[:, None], 1).min(0) - grid[1]
-        last = jnp.where(matters, grid[:, None], 0).max(0) + grid[1]
-        return low + jnp.maximum(first, 0) * (high - low), low + jnp.minimum(last, 1) * (high - low)
+
+        def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            low, width, _, count = state
+            energies = lax.map(lambda share: self.energy(low + share * width), grid)
+            matters = energies <= energies.min(0, keepdims=True) + NEGLIGIBLE_ENERGY
+            first = jnp.maximum(jnp.where(matters, grid[:, None], 1).min(0) - grid[1], 0)
+            kept = jnp.minimum(jnp.where(matters, grid[:, None], 0).max(0) + grid[1], 1) - first
+            return low + first * width, kept * width, kept.min(), count + 1
+
+        start = low, high - low, jnp.zeros((), low.dtype), jnp.int32(0)
+        low, width, *_ = lax.while_loop(lambda state: (state[2] < 0.5) & (state[3] < MOST_ZOOMS), zoom, start)
+        return low, width

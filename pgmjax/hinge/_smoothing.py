@@ -17,7 +17,7 @@ from ._xla import add_at, take
 def smoothed(mrf: HingeMRF, width: Float[ArrayLike, ""]) -> HingeMRF:
     """Each linear hinge becomes Huber's: a squared hinge that grows linearly beyond `width`.
 
-    Presolve's pieces cannot take knots that depend on the width, so this plan has a term for each ground rule.
+    Presolve's pieces cannot take knots that depend on the width, so each ground rule gets a term.
     """
     width = jax.lax.stop_gradient(jnp.asarray(width, mrf.weights.dtype))
     plan = mrf.plan._replace(

@@ -17,9 +17,9 @@ from ._ground_arithmetic import ground_arithmetic
 from ._ground_logical import ground_clause
 from ._ground_rules import GroundRules
 from ._grounding import Grounding
-from ._names import Input, Names, Targets
 from ._join import too_large
 from ._loader import Loader
+from ._names import Input, Names, Targets
 from ._rules import Arithmetic, Clause, Comparison, Constant, Rule, Variable, leaves
 from ._schema import INTEGER, Predicate
 

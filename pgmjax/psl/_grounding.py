@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -15,12 +16,18 @@ from ..hinge._plan import Plan
 from ..hinge._presolve import presolve
 from ._evaluators import Evaluator, Metrics
 from ._names import Names, Targets
-from ._rules import weights_of
+from ._rules import reweighted, weights_of
 
 if TYPE_CHECKING:
     import pandas
 
     from ..hinge._mrf import HingeMRF
+
+
+class Score(NamedTuple):
+    targets: Targets
+    evaluator: Evaluator
+    metrics: Metrics
 
 
 class Grounding:
@@ -73,6 +80,12 @@ class Grounding:
         inputs = {name: observed.values for name, observed in names.inputs.items()}
         return build_mrf(names.terms, *presolved, weights_of(names.rules), inputs, names.ground_rule)
 
+    def with_weights(self, weights: ArrayLike) -> "Grounding":
+        """The same ground rules under other weights."""
+        grounding = Grounding(replace(self.names, rules=reweighted(self.names.rules, weights)))
+        grounding.mrf, grounding.seconds = self.mrf.with_weights(np.asarray(weights)), dict(self.seconds)
+        return grounding
+
     @property
     def truth(self) -> Float[np.ndarray, " targets"]:
         """The true value of each target; NaN where it has no truth row."""
@@ -101,20 +114,21 @@ class Grounding:
         The evaluators are those given here, by predicate; or the config's; or else all that apply.
         Where a predicate has both, "accuracy" is categorical and the other is "discrete_accuracy".
         """
-        state, report = self._state(value).astype(float), {}
+        return by_predicate(self.scores(value, evaluators))
+
+    def scores(
+        self, value: ArrayLike, evaluators: Mapping[str, Sequence[Evaluator]] | None = None
+    ) -> list[Score]:
+        """What `evaluate` reports, evaluator by evaluator."""
+        state = self._state(value).astype(float)
         chosen = {name.upper(): given for name, given in (evaluators or {}).items()}
         if unknown := chosen.keys() - {targets.name.upper() for targets in self.targets}:
             raise InputError(f"cannot evaluate {min(unknown)}: it has no targets")
-        for targets in self.targets:
-            key = targets.name.upper()
-            for evaluator in sorted(
-                chosen.get(key, targets.evaluators), key=lambda e: e.kind == "categorical"
-            ):
-                metrics = report.setdefault(key, {})
-                if evaluator.kind == "categorical" and "f1" in metrics:
-                    metrics.setdefault("discrete_accuracy", metrics["accuracy"])
-                metrics |= evaluator.score(targets.judged, state)
-        return report
+        return [
+            Score(targets, evaluator, evaluator.score(targets.judged, state))
+            for targets in self.targets
+            for evaluator in chosen.get(targets.name.upper(), targets.evaluators)
+        ]
 
     def _state(self, value: ArrayLike) -> Float[np.ndarray, " targets"]:
         state = np.asarray(value)
@@ -124,3 +138,13 @@ class Grounding:
                 f"found shape {state.shape}"
             )
         return state
+
+
+def by_predicate(scores: Sequence[Score]) -> dict[str, Metrics]:
+    report: dict[str, Metrics] = {score.targets.name.upper(): {} for score in scores}
+    for targets, evaluator, more in sorted(scores, key=lambda score: score.evaluator.kind == "categorical"):
+        metrics = report[targets.name.upper()]
+        if evaluator.kind == "categorical" and "f1" in metrics:
+            metrics.setdefault("discrete_accuracy", metrics["accuracy"])
+        metrics |= more
+    return report

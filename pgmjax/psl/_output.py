@@ -1,6 +1,6 @@
 """Results as the text that PSL writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from .._errors import InputError, warn
 from ._database import atom_text
-from ._grounding import Grounding
+from ._grounding import Grounding, Score
 from ._names import Targets
 
 State = Float[np.ndarray, " targets"]
@@ -59,18 +59,16 @@ def _values(targets: Targets, state: State) -> Iterator[str]:
     )
 
 
-def evaluation_lines(grounding: Grounding, state: State) -> Iterator[str]:
-    for targets in grounding.targets:
-        for evaluator in targets.evaluators:
-            metrics = evaluator.score(targets.judged, state.astype(float))
-            if evaluator.depends_on_ties(targets.judged, state):
-                warn(f"PSL's AUC for {targets.name} may differ: it ranks tied atoms by their arguments")
-            prefix = "Categorical " * (evaluator.kind == "categorical")
-            results = ", ".join(
-                f"{prefix}{_LABELS.get(name, name.upper())}: {x:.6f}" for name, x in metrics.items()
-            )
-            title = _TITLES[evaluator.kind]
-            yield f"Evaluator: {title}, Predicate: {targets.name.upper()}, Results -- {results}\n"
+def evaluation_lines(scores: Sequence[Score], state: State) -> Iterator[str]:
+    for targets, evaluator, metrics in scores:
+        if evaluator.depends_on_ties(targets.judged, state):
+            warn(f"PSL's AUC for {targets.name} may differ: it ranks tied atoms by their arguments")
+        prefix = "Categorical " * (evaluator.kind == "categorical")
+        results = ", ".join(
+            f"{prefix}{_LABELS.get(name, name.upper())}: {x:.6f}" for name, x in metrics.items()
+        )
+        title = _TITLES[evaluator.kind]
+        yield f"Evaluator: {title}, Predicate: {targets.name.upper()}, Results -- {results}\n"
 
 
 def ground_rule_lines(

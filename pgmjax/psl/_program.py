@@ -1,7 +1,6 @@
 """A list of rules."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +10,11 @@ from numpy.typing import ArrayLike
 
 from .._errors import warn
 from .._files import FilePath, read_text, write_texts
-from ..hinge._terms import check_weights
 from ._declarations import Types, declare
 from ._grounder import ground
 from ._grounding import Grounding
 from ._parser import parse_rules
-from ._rules import Clause, Rule, weights_of
+from ._rules import Clause, Rule, reweighted, weights_of
 from ._sources import Table
 
 
@@ -53,10 +51,7 @@ class Program:
 
     def with_weights(self, weights: ArrayLike) -> Self:
         """The same rules with other weights."""
-        values = iter(check_weights(weights, len(self.weights)).tolist())
-        return type(self)(
-            rule if rule.weight is None else replace(rule, weight=next(values)) for rule in self.rules
-        )
+        return type(self)(reweighted(self.rules, weights))
 
     def ground(
         self,

@@ -1,8 +1,12 @@
 """A PSL project: rules, data and options from the files that PSL reads."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
+
+from numpy.typing import ArrayLike
 
 from .._errors import InputError
 from .._files import FilePath
@@ -11,6 +15,7 @@ from ._grounder import ground
 from ._grounding import Grounding
 from ._options import Options
 from ._program import Program
+from ._rules import reweighted
 from ._schema import INTEGER, TEXT, Predicate
 
 
@@ -24,7 +29,7 @@ class Project:
     def __init__(self, config: Config, options: Mapping[str, object] | None = None):
         self._config = config
         self._options = Options(config.sections["all"].options) | (options or {})
-        self.program = self._program("infer")
+        self.program = self.program_for("infer")
 
     @classmethod
     def load(cls, path: FilePath, *, options: Mapping[str, object] | None = None) -> Self:
@@ -72,10 +77,7 @@ class Project:
 
         `inputs` are as in `Program.ground`, and `evaluators` score all that has truth.
         """
-        if phase not in PHASES:
-            raise InputError(f"unknown phase {phase!r}; expected one of {', '.join(PHASES)}")
-        options = self.options(phase)
-        program = self.program if phase == "infer" else self._program(phase)
+        program, options = self.program if phase == "infer" else self.program_for(phase), self.options(phase)
         predicates = [
             _predicate(declared, phase, options, evaluators) for declared in self._config.predicates
         ]
@@ -83,7 +85,23 @@ class Project:
             options.rules_to_solve(program.rules), predicates, inputs, not options.flag("pam.throw", True)
         )
 
-    def _program(self, phase: str) -> Program:
+    def with_weights(self, weights: ArrayLike) -> Self:
+        """The project with weights learned for `program_for("learn")`, whose rules inference then keeps."""
+        sections = self._config.sections
+        learned = reweighted([*sections["all"].rules, *sections["learn"].rules], weights)
+        changes = {
+            "all": replace(sections["all"], rules=learned),
+            "learn": replace(sections["learn"], rules=[]),
+        }
+        project = copy(self)
+        project._config = replace(self._config, sections=sections | changes)
+        project.program = project.program_for("infer")
+        return project
+
+    def program_for(self, phase: str) -> Program:
+        """The rules of a phase."""
+        if phase not in PHASES:
+            raise InputError(f"unknown phase {phase!r}; expected one of {', '.join(PHASES)}")
         sections = self._config.sections
         cleared = phase == "infer" and self.options().flag("runtime.inference.clearrules")
         return Program(

@@ -1,11 +1,14 @@
 """Rules as data: what the parser makes and the grounder reads."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from ..hinge._terms import check_weights
 
 ESCAPES = {"\\": "\\", "'": "'", '"': '"', "t": "\t", "n": "\n", "r": "\r"}
 _ESCAPED = str.maketrans({character: "\\" + letter for letter, character in ESCAPES.items() if letter != '"'})
@@ -156,6 +159,12 @@ class Rule:
     @property
     def label(self) -> str:
         return f"the rule `{self}` ({self.place})"
+
+
+def reweighted(rules: Sequence[Rule], weights: ArrayLike) -> list[Rule]:
+    check_weights(weights, len(weights_of(rules)))
+    values = map(float, (np.asarray(weights) * 1.0).astype(str))  # through text, float32's 0.3 stays 0.3
+    return [rule if rule.weight is None else replace(rule, weight=next(values)) for rule in rules]
 
 
 def weights_of(rules: Iterable[Rule]) -> Float[np.ndarray, " rules"]:
