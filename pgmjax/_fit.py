@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from . import losses
 from ._errors import InputError, SolveError
@@ -55,14 +55,14 @@ class _Task(eqx.Module):
     rest: PyTree
     data: PyTree
     loss: Loss
-    regularization: Float[Array, ""]
+    regularization: Float[np.ndarray, ""]
 
 
 class _Training(NamedTuple):
     params: PyTree
     optimizer_state: optax.OptState
     solutions: list[Solution]  # one for each solve in the loss
-    unit: Scalar  # the size of the first loss, or NaN before it
+    unit: Float[ArrayLike, ""]  # the size of the first loss, or NaN before it
 
 
 def fit(
@@ -126,7 +126,9 @@ def _task(
         default = PRIOR_LABELS / np.isfinite(np.asarray(data)).sum()
     if not callable(loss):
         raise InputError(f"`loss` needs a function of a {type(model).__name__} and the data; found {loss!r}")
-    return _Task(rest, data, loss, jnp.asarray(default if regularization is None else float(regularization)))
+    return _Task(
+        rest, data, loss, np.array(default if regularization is None else regularization, np.float32)
+    )
 
 
 def _is_from(loss: Loss, names: list[str]) -> bool:
@@ -166,9 +168,7 @@ def _begin(task: _Task, optimizer: optax.GradientTransformation, params: PyTree)
     if np.shape(value) != ():
         raise InputError(f"`loss` must return one number; found shape {np.shape(value)}")
     solutions = jax.tree.map(lambda leaf: np.full(leaf.shape, Status.invalid_input, leaf.dtype), shapes)
-    return _Training(
-        params, eqx.filter_jit(optimizer.init)(params), solutions, jnp.asarray(np.nan, value.dtype)
-    )
+    return _Training(params, eqx.filter_jit(optimizer.init)(params), solutions, np.array(np.nan, value.dtype))
 
 
 @eqx.filter_jit
@@ -179,7 +179,11 @@ def _step(
         value, solutions = _evaluate(task, params, training.solutions)
         unit = jnp.where(jnp.isnan(training.unit), jax.lax.stop_gradient(abs(value)), training.unit)
         unit = jnp.where(unit > 0, unit, 1)
-        return value / unit + task.regularization * _displacement(params), (value, solutions, unit)
+        return value / unit + task.regularization.astype(unit.dtype) * _displacement(params), (
+            value,
+            solutions,
+            unit,
+        )
 
     params, state = training.params, training.optimizer_state
     (total, (value, solutions, unit)), gradient = jax.value_and_grad(objective, has_aux=True)(params)

@@ -11,11 +11,12 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from ._errors import InputError
 from .hinge._mrf import HingeMRF
+from .hinge._xla import add_at
 
 LARGEST_LOG_FACTOR = 10.0
 """How far a weight can move. Weights much further apart could not be certified."""
 ZERO_UNIT = 0.01
-"""A weight that starts at 0 moves in units of this share of the mean weight."""
+"""A weight that starts at 0 moves in units of this share of the largest weight."""
 
 Learn = Mapping[str, Any] | None
 
@@ -33,13 +34,19 @@ class WeightsFrom(eqx.Module):
     chosen: Int[Array, " chosen"]
 
     def combine(self, params: LogFactors) -> HingeMRF:
-        start = self.mrf.weights
-        logs = jnp.clip(params.weights, -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR).astype(start.dtype)
-        logs = jnp.broadcast_to(
-            jnp.zeros(start.shape[-1], start.dtype).at[self.chosen].set(logs), start.shape
-        )
-        unit = ZERO_UNIT * jnp.where(start.any(), start.mean(), 1)
-        return self.mrf.with_weights(jnp.where(start > 0, start * jnp.exp(logs), unit * abs(jnp.expm1(logs))))
+        return self.mrf.with_weights(_scaled(self.mrf.weights, self.chosen, params.weights))
+
+
+@jax.jit
+def _scaled(
+    start: Float[Array, "*batch rules"], chosen: Int[Array, " chosen"], logs: Float[Array, " chosen"]
+) -> Float[Array, "*batch rules"]:
+    logs = jnp.where(abs(logs) < LARGEST_LOG_FACTOR, logs, jnp.sign(logs) * LARGEST_LOG_FACTOR)
+    logs = jnp.broadcast_to(add_at(start.shape[-1], chosen, logs.astype(start.dtype)), start.shape)
+    factor, largest = jnp.exp(logs), start.max(initial=0)
+    return jnp.where(
+        start > 0, start * factor, ZERO_UNIT * jnp.where(largest > 0, largest, 1) * abs(factor - 1)
+    )
 
 
 def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
@@ -56,12 +63,12 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
 
     def rest_of(node: Any) -> Any:
         if isinstance(node, HingeMRF):
-            return WeightsFrom(node, jnp.asarray(_chosen_weights(node, learn)))
+            return WeightsFrom(node, jax.device_put(_chosen_weights(node, learn)))
         return None if eqx.is_inexact_array(node) else node
 
     def params_of(node: Any, rest: Any) -> Any:
         if isinstance(node, HingeMRF):
-            return LogFactors(jnp.asarray(np.zeros(len(rest.chosen), node.weights.dtype)))
+            return LogFactors(jax.device_put(np.zeros(len(rest.chosen), node.weights.dtype)))
         return node if eqx.is_inexact_array(node) else None
 
     rest = jax.tree.map(rest_of, model, is_leaf=_is_model)
@@ -84,7 +91,7 @@ def off_zero(params: PyTree, rest: PyTree) -> PyTree:
         if not isinstance(fixed, WeightsFrom):
             return free
         is_zero = (np.atleast_2d(fixed.mrf.weights)[:, np.asarray(fixed.chosen)] == 0).all(axis=0)
-        return LogFactors(jnp.asarray(np.log(2) * is_zero, free.weights.dtype))
+        return LogFactors(jax.device_put((np.log(2) * is_zero).astype(free.weights.dtype)))
 
     return jax.tree.map(lift, rest, params, is_leaf=_is_rest)
 

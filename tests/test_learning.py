@@ -56,9 +56,7 @@ def test_pseudo_likelihood_matches_a_fine_grid(scale):
         ends = edges[rows[:, atom] < 0].max(initial=0), edges[rows[:, atom] > 0].min(initial=1)
 
         grid = np.linspace(*ends, 200_001)
-        residual = (
-            problem.offsets + (truth + np.outer(grid - truth[atom], axis)) @ problem.matrix.T
-        )
+        residual = problem.offsets + (truth + np.outer(grid - truth[atom], axis)) @ problem.matrix.T
         distance = np.maximum(residual, 0)
         energies = np.where(problem.squared, distance**2, distance) @ problem.weights
         mass = np.trapezoid(np.exp(energies.min() - energies), grid)

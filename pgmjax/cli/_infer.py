@@ -56,13 +56,12 @@ def ground(project: Project, flags: argparse.Namespace) -> Grounding:
     return grounding
 
 
-def warm_up(grounding: Grounding) -> Grounding:
+def warm_up(grounding: Grounding) -> None:
     """Compile the solver for a grounding."""
     wait_for_jax()
     from .. import ADMM, map_state
 
     map_state(grounding.mrf, ADMM(max_steps=1), throw=False)
-    return grounding
 
 
 def infer(grounding: Grounding, flags: argparse.Namespace, destinations: Destinations) -> Results:

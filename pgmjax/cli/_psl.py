@@ -18,6 +18,8 @@ from ._flags import UNUSED_FLAGS, load_project
 from ._infer import Destinations, ground, infer, warm_up
 from ._learn import Learning
 
+Report = dict[str, Any]
+
 
 def run(flags: argparse.Namespace) -> None:
     started = time.perf_counter()
@@ -25,14 +27,14 @@ def run(flags: argparse.Namespace) -> None:
     if not (phases := project.phases()):
         raise InputError("nothing to do: runtime.inference is false")
     destinations, grounding = Destinations.of(project, flags), None
-    report: dict[str, Any] = {"status": "converged"}
-    seconds: dict[str, float] = {}
-    if "learn" in phases:
-        learning = Learning(project, flags, destinations.folder)
-        report["learning"], grounding = _learn(learning, project, flags, "infer" in phases)
-        seconds["learn"] = time.perf_counter() - started
-    else:
+    report: Report = {"status": "converged"}
+    if "learn" not in phases:
         grounding = ground(project, flags)
+    elif "infer" not in phases:
+        report["learning"] = Learning(project, flags, destinations.folder).run()
+    else:
+        learning = Learning(project, flags, destinations.folder)
+        report["learning"], grounding = _learn_for_inference(learning, project, flags)
 
     unused = [
         flag for flag in UNUSED_FLAGS if getattr(flags, flag[2:]) is not None
@@ -45,8 +47,9 @@ def run(flags: argparse.Namespace) -> None:
     files = results.files if results else {}
     if flags.report:
         report |= results.report if results else {}
-        seconds |= grounding.seconds if grounding else {}
-        report["seconds"] = seconds | {"total": time.perf_counter() - started}
+        report["seconds"] = (grounding.seconds if grounding else {}) | {
+            "total": time.perf_counter() - started
+        }
         files[Path(flags.report)] = json.dumps(report, indent=2) + "\n"
     write_texts(files)
     if results:
@@ -54,15 +57,13 @@ def run(flags: argparse.Namespace) -> None:
         print(f"pgmjax: {results.summary}", file=sys.stderr)
 
 
-def _learn(
-    learning: Learning, project: Project, flags: argparse.Namespace, then_infer: bool
-) -> tuple[dict[str, Any], Grounding | None]:
-    """The learning's report, and the grounding to infer with, which another thread prepares meanwhile."""
-    if not then_infer:
-        return learning.run(), None
+def _learn_for_inference(
+    learning: Learning, project: Project, flags: argparse.Namespace
+) -> tuple[Report, Grounding]:
+    """Inference is ground first, so that its mistakes show at once and its solver compiles during learning."""
+    grounding = ground(project.with_weights(learning.program.weights), flags)
     with ThreadPoolExecutor(1) as pool:
-        unlearned = project.with_weights(learning.program.weights)
-        preparing = pool.submit(lambda: warm_up(ground(unlearned, flags)))
+        pool.submit(warm_up, grounding)
         report = learning.run()
-        rules = project.options().rules_to_solve(project.with_weights(report["weights"]).program.rules)
-        return report, preparing.result().with_weights(weights_of(rules))
+    rules = project.options().rules_to_solve(project.with_weights(report["weights"]).program.rules)
+    return report, grounding.with_weights(weights_of(rules))

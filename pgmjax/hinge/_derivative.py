@@ -17,15 +17,17 @@ from ._mrf import HingeMRF, State
 from ._plan import Plan
 from ._problem import Conditions
 from ._solution import Solution
-from ._solve import conditions_of, step_limit
+from ._solve import conditions_of, problem_size, step_limit
 from ._solver import Solver
 from ._xla import take
 from ._zero_gradient import warning_if_differentiated
 
-COTANGENT_SLACK = 10.0
-"""A gradient is exact for a cotangent within this many tolerances of the true one, relatively."""
+# The linear system's relative residual, in units of the solver's tolerance. Where constraints are projected
+# out, a gradient is exact for a cotangent within that residual of the true one, so a large problem can stop
+# early. There is no such bound at a saddle point, nor in forward mode, where a stiff term's force can dwarf
+# those that matter.
+LOOSE, TIGHT, LARGE_PROBLEM = 10.0, 1e-4, 4096
 TANGENT_TOLERANCE = 1e-11
-"""Forward mode has no such bound, as a stiff term's force can dwarf those that matter."""
 UNSOLVED = "the solver ran out of steps on the derivative's linear system. Raise max_steps"
 
 
@@ -49,7 +51,10 @@ def differentiable(
 ) -> Solution:
     """The same solution, with its value and energy as functions of the model and the evidence."""
     disjoint = 1 not in mrf.powers and not mrf.hard_rules_overlap
-    settings = _Settings(solver.tolerance, step_limit(mrf, solver), disjoint, throw)
+    slack = LOOSE if disjoint and problem_size(mrf) > LARGE_PROBLEM else TIGHT
+    settings = _Settings(
+        min(max(slack * solver.tolerance, TANGENT_TOLERANCE), 0.1), step_limit(mrf, solver), disjoint, throw
+    )
     value, energy = _value_and_energy(mrf, evidence, solution, settings)
     if mrf.powers == {1}:
         value = warning_if_differentiated(value, mrf.weights)
@@ -88,7 +93,7 @@ def _optimum_jvp(settings: _Settings, primals: Any, tangents: Any) -> Any:
     invert = partial(_invert, found.plan, active, settings)
     forward, backward = (
         partial(invert, TANGENT_TOLERANCE),
-        partial(invert, COTANGENT_SLACK * settings.tolerance),
+        partial(invert, settings.tolerance),
     )
     move = lax.custom_linear_solve(hessian, imbalance, forward, backward, symmetric=True)
     return (point, energy), (jax.tree.map(jnp.negative, move), energy_change)
@@ -98,7 +103,7 @@ def _invert(
     plan: Plan, active: ActiveSet, settings: _Settings, tolerance: float, _: Any, right: Point
 ) -> Point:
     with jax.enable_x64(True):
-        limits = np.float64(min(tolerance, 0.1)), np.int32(settings.max_steps)
+        limits = np.float64(tolerance), np.int32(settings.max_steps)
         move, converged = solve_hessian(plan.couplings, active, right, *limits, settings.disjoint)
     if settings.throw:
         return eqx.error_if(move, ~converged, UNSOLVED)

@@ -20,7 +20,7 @@ from ._pieces import Variables
 from ._plan import Couplings
 from ._problem import PerTerm
 from ._sparse import Entrywise, multiply, multiply_chunks
-from ._xla import stored, take
+from ._xla import in_loop, stored, take
 
 Converged = Bool[Array, ""]
 Krylov = Callable[[Callable[[Vector], Vector], Vector, Vector], tuple[Vector, Converged]]
@@ -77,13 +77,13 @@ def _unconstrained(
     forces: Variables,
     gaps: PerTerm,
     krylov: Krylov,
-    project: Callable[[Vector], Vector] = stored,
+    project: Callable[[Vector], Vector] = jnp.asarray,
 ) -> tuple[Point, Converged]:
     scale = springs.scale()
 
     def hessian(x: Vector) -> Vector:
-        y = stored(scale * x)
-        return project(scale * springs.resistance(y, springs.tension(multiply(springs.couplings, y))))
+        tied, y = in_loop(springs, stored(scale * x))
+        return project(scale * tied.resistance(y, tied.tension(multiply(tied.couplings, y))))
 
     # Twice, because the first may leave little but rounding, which points anywhere.
     b = project(project(scale * (forces + springs.force(springs.tension(gaps)))))

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from ._certificate import Scalar
-from ._xla import stored, totals
+from ._xla import stored, total, totals
 
 Vector = Float[Array, " n"]
 
@@ -58,30 +58,31 @@ def minres(
 
     def step(state: _State) -> _State:
         image = multiply(state.basis)
-        diagonal = jnp.sum(image * state.basis)
+        diagonal = total(image * state.basis)
         image = stored(image - diagonal * state.basis - state.off_diagonal * state.last_basis)
-        off_diagonal, old = jnp.sqrt(jnp.sum(image**2)), state.rotation
+        off_diagonal, old = jnp.sqrt(total(image**2)), state.rotation
         above, pivot = old.cos * old.above + old.sin * diagonal, old.sin * old.above - old.cos * diagonal
-        flat = (jnp.hypot(pivot, old.cos * off_diagonal) < FLAT_IMAGE) & (
+        flat = (pivot**2 + (old.cos * off_diagonal) ** 2 < FLAT_IMAGE**2) & (
             abs(old.cos * pivot) < FLAT_QUOTIENT
         )
-        length = jnp.where(flat, 1, jnp.hypot(pivot, off_diagonal))
+        length = jnp.where(flat, 1, jnp.sqrt(pivot**2 + off_diagonal**2))
         cos, sin = jnp.where(flat, 0, pivot / length), jnp.where(flat, 1, off_diagonal / length)
         new = _Rotation(cos, sin, -old.cos * off_diagonal, old.sin * off_diagonal, sin * old.residual_norm)
         basis = image / jnp.where(off_diagonal > 0, off_diagonal, 1)
         direction = (state.basis - above * state.direction - old.far_above * state.last_direction) / length
         x = state.x + cos * old.residual_norm * direction
         residual = sin**2 * state.residual - cos * new.residual_norm * basis
-        solved = jnp.sum((units * residual) ** 2) <= goal
+        solved = total((units * residual) ** 2) <= goal
         vectors = x, residual, basis, state.basis, direction, state.direction
         return _State(*vectors, off_diagonal, new, state.steps + 1, solved, flat)
 
+    # A NaN in `b` ends the loop at once, and reaches the result.
     zeros, zero = jnp.zeros_like(b), jnp.zeros_like(norm)
-    vectors = zeros, b, b / jnp.where(norm > 0, norm, 1), zeros, zeros, zeros
+    vectors = 0 * b, b, b / jnp.where(norm > 0, norm, 1), zeros, zeros, zeros
     rotation = _Rotation(zero - 1, zero, zero, zero, norm)
     state = _State(*vectors, zero, rotation, jnp.int32(0), ~(norm > 0), jnp.bool_(False))
     state = lax.while_loop(lambda s: ~(s.solved | s.flat) & (s.steps < max_steps), step, state)
     # What is left of `b` is then its part in the null space, the only such direction that `x` can contain.
     along, size = totals([state.x * state.residual, state.residual**2])
     x = state.x - jnp.where(state.flat, along / size, 0) * state.residual
-    return jnp.where(jnp.isfinite(norm), x, jnp.nan), state.solved | state.flat
+    return x, state.solved | state.flat

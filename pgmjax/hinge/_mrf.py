@@ -18,7 +18,7 @@ from ._plan import Plan
 from ._presolve import hard_rules_overlap, presolve
 from ._sparse import shifted
 from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
-from ._xla import add_at, is_traced, spread, take
+from ._xla import add_at, is_traced, spread, take, to_device
 
 State = Float[Array, "*batch targets"]
 Inputs = Mapping[str, Float[ArrayLike, "*batch rows"]]
@@ -149,7 +149,7 @@ class HingeMRF(eqx.Module):
                     f"expected a value for each of {count} targets; found shape {np.shape(state)}"
                 )
             row[:count] = state
-        return jnp.asarray(padded)
+        return jax.device_put(padded)
 
     def as_state(self, values: ArrayLike, name: str) -> State:
         return self._as_values(values, self.target_count, f"value(s) in `{name}`, one for each target")
@@ -166,7 +166,7 @@ class HingeMRF(eqx.Module):
         return over_batch(function, (self, *arguments), (axes, *map(batch_axis, arguments)))
 
     def _as_values(self, values: ArrayLike, count: int, what: str) -> Float[Array, "*batch count"]:
-        array = jnp.asarray(values, self.weights.dtype)
+        array = to_device(values, self.weights.dtype)
         if array.shape[-1:] != (count,) or array.ndim > 2:
             raise InputError(f"expected {count} {what}, or a batch of such rows; found shape {array.shape}")
         return array

@@ -27,7 +27,7 @@ _advance_in_place = jax.jit(advance, static_argnames="method", donate_argnames="
 def solve(mrf: HingeMRF, solver: Solver, start: Solution | State | None, evidence: State | None) -> Solution:
     method, max_steps = solver.method(mrf), step_limit(mrf, solver)
     polish_steps, tolerance = (
-        min(POLISHING_WORK // _size(mrf), 20_000, max_steps),
+        min(POLISHING_WORK // problem_size(mrf), 20_000, max_steps),
         np.float64(solver.tolerance),
     )
 
@@ -41,7 +41,7 @@ def solve(mrf: HingeMRF, solver: Solver, start: Solution | State | None, evidenc
             run = advance_batchable(mrf.plan, conditions, run, limits(max_steps), method)
             return _finish(mrf.variable, run, mrf.weights.dtype)
         # Outside a trace the loop pauses now and then, to report progress and to let Ctrl-C through.
-        stride = max(WORK_BETWEEN_REPORTS // _size(mrf), 1)
+        stride = max(WORK_BETWEEN_REPORTS // problem_size(mrf), 1)
         with Progress("solving") as progress:
             while True:
                 run = _advance_in_place(mrf.plan, conditions, run, limits(int(run.steps) + stride), method)
@@ -51,10 +51,10 @@ def solve(mrf: HingeMRF, solver: Solver, start: Solution | State | None, evidenc
 
 
 def step_limit(mrf: HingeMRF, solver: Solver) -> int:
-    return solver.max_steps or min(max(DEFAULT_WORK // _size(mrf), 20_000), 1_000_000)
+    return solver.max_steps or min(max(DEFAULT_WORK // problem_size(mrf), 20_000), 1_000_000)
 
 
-def _size(mrf: HingeMRF) -> int:
+def problem_size(mrf: HingeMRF) -> int:
     return len(mrf.plan.initial) + len(mrf.plan.couplings.offset)
 
 

@@ -5,14 +5,14 @@ Vectors may have a last axis of lanes, one for each member of a batch; `_lanes` 
 """
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import Tracer
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, DTypeLike, Float, Int, Shaped
 
 Constants = TypeVar("Constants")
 State = TypeVar("State")
@@ -62,8 +62,20 @@ def totals(sums: Sequence[Vector], maxima: Sequence[Vector] = ()) -> Sequence[Fl
     return lax.reduce((*sums, *maxima), zeros, combine, [0])
 
 
+def total(values: Vector) -> Float[Array, "*lanes"]:
+    """`sum`, as one loop. On its own it would be four, with its operand stored in between."""
+    return totals([values], [values])[0]
+
+
 def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def to_device(values: Any, dtype: DTypeLike) -> Array:
+    """`jnp.asarray`, which would compile a small program for each shape of host array."""
+    if isinstance(values, Array) or is_traced(values):
+        return jnp.asarray(values, dtype)
+    return jax.device_put(np.asarray(values, dtype))
 
 
 def in_loop(constants: Constants, state: State) -> tuple[Constants, State]:
