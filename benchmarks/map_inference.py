@@ -11,16 +11,14 @@ import argparse
 import json
 import os
 import re
-import select
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from . import datasets, workloads
+from .measuring import Process, duration, median, print_table, python, report_targets, run, time_peer
 
 PROGRAMS = [
     *("epinions", "citeseer", "cora", "cora-linear", "drugs", "drugs-linear", "jester"),
@@ -30,13 +28,6 @@ PROGRAMS = [
 MEMORY_PROGRAM = "voters:295000"  # five million ground rules
 LARGE = 500_000
 REPEATS = 3
-
-
-@dataclass
-class Process:
-    seconds: float
-    peak_bytes: int
-    output: str
 
 
 @dataclass
@@ -62,42 +53,6 @@ def write_program(name: str, folder: Path, seed: int) -> Path:
     if size:
         return workloads.write(family, int(size), folder, linear, seed)
     return datasets.write(family, folder, seed, linear, infer_only=True)
-
-
-def python(*arguments: object) -> list[str]:
-    return [sys.executable, "-m", *map(str, arguments)]
-
-
-def run(command: list[str], **environment: str) -> Process:
-    with tempfile.TemporaryFile("w+") as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env=os.environ | {"PGMJAX_PROGRESS": "0"} | environment
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        log.seek(0)
-        if status:
-            raise RuntimeError(f"{command} failed:\n{log.read()[-2000:]}")
-        return Process(seconds, usage.ru_maxrss * 1024, log.read())
-
-
-def median(processes: list[Process]) -> Process:
-    return sorted(processes, key=lambda process: process.seconds)[len(processes) // 2]
-
-
-def time_general_solver(solver: str, config: Path, energy: float, limit: float) -> float | None:
-    command = python("benchmarks.general_solvers", solver, config, energy, limit)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0) as process:
-        line = process.stdout.readline()
-        while line == b"started\n":
-            if not select.select([process.stdout], [], [], limit + 1)[0]:
-                process.kill()
-                return None
-            line = process.stdout.readline()
-    if process.returncode > 0:  # a signal means that it ran out of memory, and so gave no answer
-        raise RuntimeError(f"{command} failed")
-    return json.loads(line) if line else None
 
 
 def run_commands(config: Path, folder: Path, repeats: int) -> tuple[list[Process], Process, Process]:
@@ -133,7 +88,9 @@ def compare(name: str, folder: Path, seed: int) -> Comparison:
     psl_solve = statistics.median(logged(r"Total Optimization Time: (\d+)", run) for run in psl_runs) / 1000
     limit = max(12 * warm["solve"], 3.0)
     general = {
-        solver: time_general_solver(solver, config, report["energy"], limit)
+        solver: time_peer(
+            python("benchmarks.general_solvers", solver, config, report["energy"], limit), limit
+        )
         for solver in ("OSQP", "Clarabel")
     }
     return Comparison(name, report, warm, median(psl_runs), psl_solve, first, second, general, limit)
@@ -144,17 +101,6 @@ def largest_weight(config: Path) -> float:
     return max(
         float(rule.partition(":")[0]) for rule in json.loads(config.read_text())["rules"] if ":" in rule
     )
-
-
-def print_table(header: str, rows: list[list[object]]) -> None:
-    columns = header.split(" | ")
-    for cells in columns, ["---"] + ["--:"] * (len(columns) - 1), *rows:
-        print(f"| {' | '.join(map(str, cells))} |")
-    print()
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
 def print_tables(results: list[Comparison]) -> None:
@@ -251,11 +197,7 @@ def main() -> int:
     if flags.memory:
         with tempfile.TemporaryDirectory() as folder:
             rows.append(memory_target(Path(folder), flags.seed))
-    print_table(
-        "Ratio | Target | Measured",
-        [[title, least, f"{x:.1f}{' (missed)' * (x < least)}"] for title, least, x in rows],
-    )
-    return any(measured < least for _, least, measured in rows)
+    return report_targets(rows)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ class Learning:
         else:
             sys.stdout.write(str(learned))
         _say(
-            f"in {len(result.losses)} steps the loss went from {result.losses[0]:.6g} to {result.losses[-1]:.6g}"
+            f"in {len(result.losses)} steps the loss went "
+            f"from {result.losses[0]:.6g} to {result.losses[-1]:.6g}"
             + ("" if result.status.name == "converged" else ", and was still falling")
             + (f"; the rules are in {self.path}" if self.path else "")
         )

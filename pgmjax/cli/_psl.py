@@ -60,7 +60,7 @@ def run(flags: argparse.Namespace) -> None:
 def _learn_for_inference(
     learning: Learning, project: Project, flags: argparse.Namespace
 ) -> tuple[Report, Grounding]:
-    """Inference is ground first, so that its mistakes show at once and its solver compiles during learning."""
+    """Inference is ground first, so that its mistakes show at once and its solver compiles meanwhile."""
     grounding = ground(project.with_weights(learning.program.weights), flags)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(warm_up, grounding)

@@ -137,7 +137,7 @@ def _declare(key: str, arity: Any, type_names: Any, force_open: bool, place: str
 def _external(place: str) -> InputError:
     return InputError(
         f"{place}: predicates computed by Java or by a deep model are not supported; "
-        "give the values as observations"
+        "give the values as observations, and in Python ground with inputs= to replace them"
     )
 
 
