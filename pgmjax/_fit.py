@@ -139,10 +139,8 @@ def _evaluate(task: _Task, params: PyTree, starts: list[Solution]) -> tuple[Scal
     model, solutions = combine(params, task.rest), []
 
     def solve(mrf: HingeMRF, solver: Solver | None = None, **options: Any) -> Solution:
-        warm = {"start": starts[len(solutions)]} if starts else {}
-        solutions.append(
-            map_state(mrf, solver or ADMM(tolerance=TRAINING_TOLERANCE), **options | warm | {"throw": False})
-        )
+        options.update({"start": starts[len(solutions)]} if starts else {}, throw=False)
+        solutions.append(map_state(mrf, solver or ADMM(tolerance=TRAINING_TOLERANCE), **options))
         return solutions[-1]
 
     if _is_from(task.loss, ["energy", "perceptron"]):  # these would only shrink every weight

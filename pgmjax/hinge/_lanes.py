@@ -28,7 +28,7 @@ CPU_ENTRIES = 2**21
 @jax.jit(static_argnames="method")
 def advance_batchable(plan: Plan, conditions: Conditions, run: Run, limits: Limits, method: Method) -> Run:
     """`advance`, to the end."""
-    single = custom_vmap(lambda *arguments: advance(*arguments, method))
+    single = custom_vmap(lambda plan, conditions, run, limits: advance(plan, conditions, run, limits, method))
     single.def_vmap(partial(_batching_rule, method))
     return single(plan, conditions, run, limits)
 
@@ -63,7 +63,7 @@ def _in_lanes(
         members = jnp.argsort(~waiting, stable=True)[:lanes]
         chosen = jax.tree.map(lambda x: (x if len(x) == 1 else x[members]).T, (conditions, runs))
         quorum = jnp.where(waiting.sum() > lanes, lanes * 3 // 4, 1).astype(jnp.int32)
-        result = advance(plan, *chosen, limits, method, quorum)
+        result = advance(plan, chosen[0], chosen[1], limits, method, quorum)
         return jax.tree.map(lambda x, new: x.at[members].set(new.T, unique_indices=True), runs, result)
 
     return lax.while_loop(lambda runs: jnp.any(runs.status == RUNNING), visit, runs)

@@ -100,7 +100,7 @@ def _in_one_layout(mrf: HingeMRF) -> HingeMRF:
     spare = int(len(mrf.plan.initial) == mrf.variable.max(initial=0) + 1)
     knots = knots._replace(
         **{
-            name: np.append(getattr(knots, name), np.int32([len(knots.start)] * spare))
+            name: np.append(getattr(knots, name), np.full(spare, len(knots.start), np.int32))
             for name in ("first", "last")
         },
         **{
@@ -140,7 +140,7 @@ def _padded(mrf: HingeMRF, sizes: HingeMRF) -> HingeMRF:
     side, position = np.divmod(couplings.slot, len(couplings.offset))
     couplings = couplings._replace(slot=side * sizes.plan.couplings.offset + position)
     if couplings.inputs and terms.inputs:
-        starts = np.cumsum([0, *sizes.inputs.values()])
+        starts = np.cumsum([0, *map(int, sizes.inputs.values())])
         moved = np.concatenate(
             [start + np.arange(len(x)) for start, x in zip(starts, mrf.inputs.values(), strict=False)]
         )

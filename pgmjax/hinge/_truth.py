@@ -25,8 +25,8 @@ def as_truth(mrf: HingeMRF, truth: Float[ArrayLike, "*batch targets"], throw: bo
         if np.isnan(np.asarray(truth, float)).all():
             raise InputError(NO_LABELS)
         return mrf.as_state(truth, "truth")
-    truth = mrf.as_state(truth, "truth")
+    state = mrf.as_state(truth, "truth")
     if throw:
-        truth = eqx.error_if(truth, (truth < 0) | (truth > 1), "the truth must lie in [0, 1] or be NaN")
-        truth = eqx.error_if(truth, jnp.isnan(truth).all(), NO_LABELS)
-    return truth
+        state = eqx.error_if(state, (state < 0) | (state > 1), "the truth must lie in [0, 1] or be NaN")
+        state = eqx.error_if(state, jnp.isnan(state).all(), NO_LABELS)
+    return state
