@@ -1,8 +1,6 @@
 """The training loop."""
 
-import inspect
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,29 +10,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from . import losses
 from ._errors import InputError, SolveError
+from ._objective import Loss, Objective, Scalar
 from ._parameters import Learn, combine, is_own, off_zero, partition
 from ._progress import Progress, bar
-from .hinge._admm import ADMM
-from .hinge._map_state import failure, map_state
-from .hinge._mrf import HingeMRF
 from .hinge._solution import Solution, Status
-from .hinge._solver import Solver
-from .hinge._truth import as_truth
-
-Scalar = Float[Array, ""]
-Loss = Callable[..., Scalar]
 
 # Log weights are few and of order 1, so they take long steps with little momentum. A network's cannot.
 OPTIMIZER = optax.partition(
     {"own": optax.adam(0.3, b1=0.6), "other": optax.adam(3e-3)},
     lambda params: jax.tree.map(lambda node: "own" if is_own(node) else "other", params, is_leaf=is_own),
 )
-TRAINING_TOLERANCE = 1e-3
-"""For the solves in a loss. Tighter ones give the same weights in several times the time."""
-PRIOR_LABELS = 1.0
-"""The default regulariser is this, over the number of labels."""
+SLOWED = 0.02
+"""However small its gains, a run goes on while the latest are this share of all. It may just be slow."""
 
 
 class FitResult(NamedTuple):
@@ -49,13 +37,6 @@ class FitResult(NamedTuple):
     model: Any
     losses: Float[np.ndarray, " steps"]
     status: Status
-
-
-class _Task(eqx.Module):
-    rest: PyTree
-    data: PyTree
-    loss: Loss
-    regularization: Float[np.ndarray, ""]
 
 
 class _Training(NamedTuple):
@@ -88,8 +69,8 @@ def fit(
         learn: Which parameters to learn, as in `partition`.
         regularization: The cost of each weight's squared log factor. The default falls with the labels.
         max_steps: When to stop regardless.
-        tolerance: The least improvement that counts, relative to the first loss.
-        patience: How many steps in a row may bring no improvement.
+        tolerance: It stops when `patience` steps gain no more than this, relative to the first loss.
+        patience: See `tolerance`.
 
     Raises:
         SolveError: If a solve fails, or the loss or its gradient is not finite.
@@ -101,68 +82,32 @@ def fit(
     params, rest = partition(model, learn=learn)
     if not sum(map(np.size, jax.tree.leaves(params))):
         raise InputError("there is nothing to learn: the model has no weighted rule that `learn` leaves free")
-    task, optimizer = _task(model, rest, data, loss, regularization), optimizer or OPTIMIZER
+    objective, optimizer = Objective.of(model, rest, data, loss, regularization), optimizer or OPTIMIZER
     with Progress("learning") as progress:
-        training, history = _begin(task, optimizer, off_zero(params, rest)), []
-        least, to_beat, last_gain = math.inf, math.inf, 0
-        while len(history) < max_steps and len(history) - last_gain < patience:
-            training, current, value, objective = _checked_step(task, optimizer, training, len(history))
-            history.append(value)
-            if objective < least:
-                least, params = objective, current
-            if objective < to_beat:
-                to_beat, last_gain = objective - tolerance, len(history)
-            progress.detail = f"{bar(len(history) / max_steps)} step {len(history)}, loss {value:.6g}"
-    status = Status.converged if len(history) - last_gain >= patience else Status.out_of_steps
-    return FitResult(combine(params, rest), np.array(history), status)
+        training, status = _begin(objective, optimizer, off_zero(params, rest)), Status.out_of_steps
+        values, records = [], []  # the loss, and the least regularised loss so far
+        while len(values) < max_steps and status != Status.converged:
+            current = training.params
+            training, value, total = _checked_step(objective, optimizer, training, len(values) + 1)
+            if not records or total < records[-1]:
+                params = current
+            values.append(value)
+            records.append(min([total, *records[-1:]]))
+            if _has_stalled(records, tolerance, patience):
+                status = Status.converged
+            progress.detail = f"{bar(len(values) / max_steps)} step {len(values)}, loss {value:.6g}"
+    return FitResult(combine(params, rest), np.array(values), status)
 
 
-def _task(
-    model: PyTree, rest: PyTree, data: PyTree, loss: Loss | None, regularization: float | None
-) -> _Task:
-    default = 0.0
-    if isinstance(model, HingeMRF) and (loss is None or _is_from(loss, losses.__all__) or eqx.is_array(data)):
-        data, loss = as_truth(model, data), loss or losses.squared_error
-        default = PRIOR_LABELS / np.isfinite(np.asarray(data)).sum()
-    if not callable(loss):
-        raise InputError(f"`loss` needs a function of a {type(model).__name__} and the data; found {loss!r}")
-    return _Task(
-        rest, data, loss, np.array(default if regularization is None else regularization, np.float32)
-    )
+def _has_stalled(records: list[float], tolerance: float, patience: int) -> bool:
+    if len(records) <= patience:
+        return False
+    return records[-patience - 1] - records[-1] <= min(tolerance, SLOWED * (records[0] - records[-1]))
 
 
-def _is_from(loss: Loss, names: list[str]) -> bool:
-    return any(getattr(loss, "func", loss) is getattr(losses, name) for name in names)
-
-
-def _evaluate(task: _Task, params: PyTree, starts: list[Solution]) -> tuple[Scalar, list[Solution]]:
-    model, solutions = combine(params, task.rest), []
-
-    def solve(mrf: HingeMRF, solver: Solver | None = None, **options: Any) -> Solution:
-        options.update({"start": starts[len(solutions)]} if starts else {}, throw=False)
-        solutions.append(map_state(mrf, solver or ADMM(tolerance=TRAINING_TOLERANCE), **options))
-        return solutions[-1]
-
-    if _is_from(task.loss, ["energy", "perceptron"]):  # these would only shrink every weight
-        model = model.with_weights(model.weights * (_total(task.rest.mrf) / _total(model)))
-    accepted = inspect.signature(task.loss).parameters
-    keywords = {name: value for name, value in {"solve": solve, "throw": False}.items() if name in accepted}
-    return task.loss(model, task.data, **keywords), solutions
-
-
-def _displacement(params: PyTree) -> Scalar | float:
-    own = jax.tree.leaves(eqx.filter(params, is_own, is_leaf=is_own))
-    return sum((jnp.sum(leaf**2) for leaf in own), 0.0)
-
-
-def _total(mrf: HingeMRF) -> Scalar:
-    total = mrf.weights.sum()
-    return jnp.where(total > 0, total, 1)
-
-
-def _begin(task: _Task, optimizer: optax.GradientTransformation, params: PyTree) -> _Training:
+def _begin(objective: Objective, optimizer: optax.GradientTransformation, params: PyTree) -> _Training:
     """Solutions without a state stand in at first, so that every step runs one compiled program."""
-    value, shapes = eqx.filter_eval_shape(_evaluate, task, params, [])
+    value, shapes = eqx.filter_eval_shape(Objective.loss, objective, params, [])
     if np.shape(value) != ():
         raise InputError(f"`loss` must return one number; found shape {np.shape(value)}")
     solutions = jax.tree.map(lambda leaf: np.full(leaf.shape, Status.invalid_input, leaf.dtype), shapes)
@@ -171,48 +116,36 @@ def _begin(task: _Task, optimizer: optax.GradientTransformation, params: PyTree)
 
 @eqx.filter_jit
 def _step(
-    task: _Task, optimizer: optax.GradientTransformation, training: _Training
-) -> tuple[_Training, Array]:
-    def objective(params: PyTree) -> tuple[Scalar, tuple[Scalar, list[Solution], Scalar]]:
-        value, solutions = _evaluate(task, params, training.solutions)
+    objective: Objective, optimizer: optax.GradientTransformation, training: _Training
+) -> tuple[_Training, Float[Array, "3"]]:
+    def regularised(params: PyTree) -> tuple[Scalar, tuple[Scalar, list[Solution], Scalar]]:
+        value, solutions = objective.loss(params, training.solutions)
         unit = jnp.where(jnp.isnan(training.unit), jax.lax.stop_gradient(abs(value)), training.unit)
         unit = jnp.where(unit > 0, unit, 1)
-        return value / unit + task.regularization.astype(unit.dtype) * _displacement(params), (
-            value,
-            solutions,
-            unit,
-        )
+        return value / unit + objective.penalty(params), (value, solutions, unit)
 
-    params, state = training.params, training.optimizer_state
-    (total, (value, solutions, unit)), gradient = jax.value_and_grad(objective, has_aux=True)(params)
-    for_line_searches = {"value": total, "grad": gradient, "value_fn": lambda at: objective(at)[0]}
-    updates, state = optax.with_extra_args_support(optimizer).update(
-        gradient, state, params, **for_line_searches
-    )
+    params, update = training.params, optax.with_extra_args_support(optimizer).update
+    (total, (value, solutions, unit)), gradient = jax.value_and_grad(regularised, has_aux=True)(params)
+    for_line_searches = {"value": total, "grad": gradient, "value_fn": lambda at: regularised(at)[0]}
+    updates, state = update(gradient, training.optimizer_state, params, **for_line_searches)
     params = optax.apply_updates(params, updates)
     size = sum(jnp.sum(abs(leaf)) for leaf in jax.tree.leaves((gradient, params)))
     return _Training(params, state, solutions, unit), jnp.stack([value, total, size])
 
 
 def _checked_step(
-    task: _Task, optimizer: optax.GradientTransformation, before: _Training, number: int
-) -> tuple[_Training, PyTree, float, float]:
-    """The next state; and the parameters before the step, with their loss and objective."""
-    place = f"training stopped at step {number + 1}"
+    objective: Objective, optimizer: optax.GradientTransformation, before: _Training, number: int
+) -> tuple[_Training, float, float]:
+    """The next state; and the loss before the step, without and with the regulariser."""
     try:
-        after, figures = _step(task, optimizer, before)
-    except eqx.EquinoxRuntimeError as error:
-        raise SolveError(f"{place}: {error}") from None
-    for solution in after.solutions:
-        if np.any(np.asarray(solution.status) != Status.converged):
-            model = combine(before.params, task.rest)
-            raise SolveError(
-                f"{place}: {failure(model if isinstance(model, HingeMRF) else None, solution)}", solution
-            )
-    value, objective, size = np.asarray(figures).tolist()
-    if not math.isfinite(objective + size):
-        cause = (
-            "its gradient or the optimiser's update is not finite" if math.isfinite(value) else "not finite"
-        )
-        raise SolveError(f"{place}: the loss is {value:g}, and {cause}")
-    return after, before.params, value, objective
+        after, figures = _step(objective, optimizer, before)
+        objective.check(before.params, after.solutions)
+        value, total, size = np.asarray(figures).tolist()
+        if not math.isfinite(total + size):
+            what = "its gradient or the optimiser's update" if math.isfinite(value) else "that"
+            raise SolveError(f"the loss is {value:g}, and {what} is not finite")
+    except (SolveError, eqx.EquinoxRuntimeError) as error:
+        raise SolveError(
+            f"training stopped at step {number}: {error}", getattr(error, "solution", None)
+        ) from None
+    return after, value, total

@@ -116,6 +116,11 @@ def test_fit_finds_the_ratio_of_weights(loss, optimizer):
     assert eqx.tree_equal(result.model.with_weights([1, 1]), pull())
 
 
+def test_a_slow_optimiser_is_not_taken_for_converged():
+    result = pj.fit(pull(), np.full(10, 0.75), optimizer=optax.sgd(1e-5), max_steps=50)
+    assert result.status == pj.Status.out_of_steps and len(result.losses) == 50
+
+
 def test_a_weight_of_0_is_learned_and_the_default_regulariser_yields_to_the_labels():
     result = pj.fit(pull([0, 1]), np.full(10, 0.3), regularization=0)
     np.testing.assert_allclose(pj.map_state(result.model).value, 0.3, atol=0.03)

@@ -68,8 +68,8 @@ class Learning:
 
     def _fit(self, grounding: Grounding) -> tuple[Float[np.ndarray, " rules"], "FitResult"]:
         wait_for_jax()
-        from .. import ADMM, losses
-        from .._fit import TRAINING_TOLERANCE, fit
+        from .. import ADMM, fit, losses
+        from .._objective import TRAINING_TOLERANCE
 
         # Options may have given hard rules a weight, which is not the program's to learn.
         pairs = zip(self.program.rules, grounding.names.rules, strict=True)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from ._certificate import Scalar
 from ._pieces import Variables
 from ._plan import Knots, Plan
-from ._problem import Conditions, PerTerm
+from ._problem import Conditions, PerTerm, within_reach
 from ._sparse import multiply, shifted
 from ._xla import add_at, spread, take
 
@@ -32,22 +32,20 @@ class ActiveSet(NamedTuple):
     stiffness: PerTerm  # of the taut, squared terms
 
 
-class _Weighted(NamedTuple):
+class Weighted(NamedTuple):
     hinges: Float[Array, "pieces 2 2"]  # as in `Knots.slot`
     sides: Float[Array, "2 terms"]  # of soft rules alone
     offset: PerTerm
     constant: Scalar
 
 
-def _weighted(plan: Plan, conditions: Conditions) -> _Weighted:
-    knots, couplings = plan.knots, plan.couplings
-    weights = jnp.where(jnp.isinf(conditions.weights), 0, conditions.weights)
+def weighted(plan: Plan, conditions: Conditions) -> Weighted:
+    """The problem's coefficients, as linear functions of the conditions."""
+    knots, couplings, weights = plan.knots, plan.couplings, conditions.soft_weights
     hinges = add_at(4 * len(knots.start), knots.slot, spread(weights, knots.rule) * knots.scale)
     sides = add_at(2 * len(couplings.offset), couplings.slot, spread(weights, couplings.rule))
     offset = shifted(couplings.offset, couplings.inputs, conditions.inputs)
-    return _Weighted(
-        hinges.reshape(-1, 2, 2), sides.reshape(2, -1), offset, jnp.sum(weights * knots.constant)
-    )
+    return Weighted(hinges.reshape(-1, 2, 2), sides.reshape(2, -1), offset, jnp.sum(weights * knots.constant))
 
 
 def _own_residuals(knots: Knots, y: Variables) -> Float[Array, "pieces 2"]:
@@ -62,17 +60,16 @@ def certified_duals(plan: Plan, conditions: Conditions, point: Point) -> PerTerm
     The solver's own stays where the two agree to rounding, which a stiff term would magnify.
     """
     (y, u), couplings = point, plan.couplings
-    _, sides, offset, _ = _weighted(plan, conditions)
+    _, sides, offset, _ = weighted(plan, conditions)
     residual = multiply(couplings, y) + offset
-    stretch = residual if couplings.reach is None else jnp.clip(residual, -couplings.reach, couplings.reach)
-    gradient = 2 * jnp.where(residual > 0, *sides) * stretch
+    gradient = 2 * jnp.where(residual > 0, *sides) * within_reach(couplings, residual)
     rounding = 4 * jnp.finfo(y.dtype).eps * couplings.row_size * jnp.maximum(*sides)
     return jnp.where(couplings.squared & (abs(gradient - u) > rounding), gradient, u)
 
 
 def find_active_set(plan: Plan, conditions: Conditions, point: Point) -> ActiveSet:
     (y, u), couplings, incidence = point, plan.couplings, plan.incidence
-    hinges, sides, offset, _ = _weighted(plan, conditions)
+    hinges, sides, offset, _ = weighted(plan, conditions)
     own = _own_residuals(plan.knots, y)
     kink = jnp.where(own == 0, hinges[..., 0], 0)
     bend = jnp.where(jnp.stack([own[:, 0] > 0, own[:, 1] >= 0], axis=1), 2 * hinges[..., 1], 0)
@@ -100,7 +97,7 @@ def find_active_set(plan: Plan, conditions: Conditions, point: Point) -> ActiveS
 def lagrangian(plan: Plan, active: ActiveSet, conditions: Conditions, point: Point) -> Scalar:
     """Stationary in the free variables and taut duals, where it equals the energy."""
     (y, u), couplings = point, plan.couplings
-    hinges, sides, offset, constant = _weighted(plan, conditions)
+    hinges, sides, offset, constant = weighted(plan, conditions)
     y = with_evidence(y, conditions.held)
     own = jax.nn.relu(_own_residuals(plan.knots, y))
 
@@ -108,7 +105,7 @@ def lagrangian(plan: Plan, active: ActiveSet, conditions: Conditions, point: Poi
     springy = active.stiffness > 0
     taut = u * residual - jnp.where(springy, u * (u / (4 * jnp.where(springy, weight, 1))), 0)
     distance = jnp.where(active.positive, residual, -residual)
-    stretch = distance if couplings.reach is None else jnp.minimum(distance, couplings.reach)
+    stretch = within_reach(couplings, distance)
     pressing = weight * jnp.where(couplings.squared, stretch * (2 * distance - stretch), distance)
     terms = jnp.where(active.taut, taut, jnp.where(active.pressing, pressing, 0))
     return constant + jnp.sum(own * (hinges[..., 0] + own * hinges[..., 1])) + jnp.sum(terms)

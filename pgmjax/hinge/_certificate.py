@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ._pieces import Variables
-from ._problem import PerTerm, Problem
+from ._problem import PerTerm, Problem, within_reach
 from ._xla import stored, totals
 
 Scalar = Float[Array, ""]
@@ -97,7 +97,7 @@ def _measure_terms(
     weight, distance = problem.side_weight(residual), abs(residual)
     broken = jnp.isinf(weight)
     weight = jnp.where(broken, 0, weight)
-    stretch = problem.within_reach(residual)
+    stretch = within_reach(problem.couplings, residual)
     cost = weight * jnp.where(squared, stretch * (2 * residual - stretch), distance)
     # A squared term pulls with its gradient at `y`. A stiff one magnifies the rounding in `y`, so its dual
     # stands in wherever that is the gradient so nearby that all such shifts sum to less than the tolerance.

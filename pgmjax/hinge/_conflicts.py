@@ -4,8 +4,9 @@ import numpy as np
 from jaxtyping import Int
 
 from .._errors import EXAMPLES_SHOWN, some_of
-from ._mrf import HingeMRF, term_namer
+from ._mrf import HingeMRF
 from ._solution import Solution
+from ._term_names import term_namer
 from ._terms import EQUALITY
 
 NEGLIGIBLE = 1e-3
@@ -15,7 +16,7 @@ def describe_conflict(mrf: HingeMRF, solution: Solution) -> str:
     terms = conflicting_terms(mrf, solution).tolist()
     if not terms:
         return ". The evidence differs on targets that hard rules make equal"
-    names = list(map(term_namer(mrf), terms[:EXAMPLES_SHOWN]))
+    names = list(map(term_namer(mrf.terms.rule), terms[:EXAMPLES_SHOWN]))
     return ". These ground rules are involved:\n  " + some_of(names, len(terms), "\n  ")
 
 

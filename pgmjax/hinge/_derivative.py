@@ -26,7 +26,7 @@ from ._zero_gradient import warning_if_differentiated
 # out, a gradient is exact for a cotangent within that residual of the true one, so a large problem can stop
 # early. There is no such bound at a saddle point, nor in forward mode, where a stiff term's force can dwarf
 # those that matter.
-LOOSE, TIGHT, LARGE_PROBLEM = 10.0, 1e-4, 4096
+LOOSE, TIGHT, LARGE_PROBLEM = 10.0, 1e-4, 1024
 TANGENT_TOLERANCE = 1e-11
 UNSOLVED = "the solver ran out of steps on the derivative's linear system. Raise max_steps"
 

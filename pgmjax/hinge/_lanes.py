@@ -15,14 +15,16 @@ from jax.custom_batching import custom_vmap
 
 from ._loop import Limits, Run, advance
 from ._plan import Plan
-from ._problem import Conditions
-from ._solution import RUNNING
+from ._problem import Conditions, pose
+from ._solution import RUNNING, Iterate
 from ._solver import Method
 
 CPU_LANES, FEWEST_CPU_LANES = 64, 16
 """With fewer than the second, a CPU is as fast on one member at a time."""
 CPU_ENTRIES = 2**21
 """The most terms times lanes, beyond which a step no longer runs from the cache."""
+HEAD_START_STEPS, SETTLED = 120, 1e-3
+"""The head start ends after this many steps, or when few members still move this far in an epoch."""
 
 
 @jax.jit(static_argnames="method")
@@ -60,10 +62,45 @@ def _in_lanes(
 
     def visit(runs: Run) -> Run:
         waiting = runs.status == RUNNING
-        members = jnp.argsort(~waiting, stable=True)[:lanes]
-        chosen = jax.tree.map(lambda x: (x if len(x) == 1 else x[members]).T, (conditions, runs))
+        members = jnp.argsort(jnp.where(waiting, runs.steps, limits.max_steps))[:lanes]
+        given, run = jax.tree.map(lambda x: (x if len(x) == 1 else x[members]).T, (conditions, runs))
         quorum = jnp.where(waiting.sum() > lanes, lanes * 3 // 4, 1).astype(jnp.int32)
-        result = advance(plan, chosen[0], chosen[1], limits, method, quorum)
+        result = advance(plan, given, _head_start(plan, given, run, limits, method), limits, method, quorum)
         return jax.tree.map(lambda x, new: x.at[members].set(new.T, unique_indices=True), runs, result)
 
     return lax.while_loop(lambda runs: jnp.any(runs.status == RUNNING), visit, runs)
+
+
+def _head_start(plan: Plan, conditions: Conditions, run: Run, limits: Limits, method: Method) -> Run:
+    """The first epochs of new members, in float32 and without certificates.
+
+    Across lanes that halves a step, and most members then need one certificate. It only chooses where the
+    float64 loop starts, so no promise rests on it.
+    """
+    is_new, length = (run.status == RUNNING) & (run.steps == 0), method.epoch_length(jnp.int32(0))
+    conditions, start = jax.tree.map(lambda x: x.astype(jnp.float32), (conditions, run.iterate))
+    problem = pose(plan, conditions)
+    prepared = method.prepare(problem)
+
+    def epoch(state: tuple[Iterate, jax.Array, jax.Array]) -> tuple[Iterate, jax.Array, jax.Array]:
+        before, steps, _ = state
+        after = method.run_epoch(problem, prepared, before, length)
+        return after, steps + length, is_new & (abs(after.primal - before.primal).max(0) > SETTLED)
+
+    def is_worth_more(state: tuple[Iterate, jax.Array, jax.Array]) -> jax.Array:
+        _, steps, moving = state
+        return (8 * moving.sum() > len(moving)) & (
+            steps + length <= jnp.minimum(HEAD_START_STEPS, limits.max_steps // 2)
+        )
+
+    end, steps, _ = lax.while_loop(is_worth_more, epoch, (start, jnp.int32(0), is_new))
+    kept = is_new & (steps > 0) & jnp.isfinite(sum(part.sum(0) for part in end))
+    iterate = Iterate(
+        *(
+            jnp.where(kept[None], new.astype(old.dtype), old)
+            for new, old in zip(end, run.iterate, strict=True)
+        )
+    )
+    return run._replace(
+        iterate=iterate, steps=jnp.where(kept, steps, run.steps), epoch=jnp.where(kept, 0, run.epoch)
+    )

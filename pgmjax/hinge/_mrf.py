@@ -1,6 +1,5 @@
 """The hinge-loss Markov random field."""
 
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -15,8 +14,10 @@ from .._errors import InputError
 from ._batch import Result, batch_axis, over_batch
 from ._layout import Chunks, Stored, chunked, compact
 from ._plan import Plan
+from ._precision import narrowed, narrowed_weights
 from ._presolve import hard_rules_overlap, presolve
 from ._sparse import shifted
+from ._term_names import Namer, keep_namer
 from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
 from ._xla import add_at, is_traced, spread, take, to_device
 
@@ -104,7 +105,7 @@ class HingeMRF(eqx.Module):
     def with_weights(self, weights: Float[ArrayLike, "*batch rules"]) -> Self:
         """The same grounding under other weights."""
         if not is_traced(weights):
-            weights = _checked_weights(weights, self.weights.dtype)
+            weights = narrowed_weights(weights, self.weights.dtype)
         weights = self._as_values(weights, self.weights.shape[-1], "weight(s), one for each weighted rule")
         return replace(self, weights=self._for_each_graph(weights))
 
@@ -208,7 +209,7 @@ def build_mrf(
     plan: Plan,
     weights: ArrayLike,
     inputs: Mapping[str, Float[np.ndarray, " rows"]],
-    namer: Callable[[int], str] | None = None,
+    namer: Namer | None = None,
 ) -> HingeMRF:
     """Move a problem to the device, in JAX's default precision. `namer` spells out a term for errors."""
     dtype, matrix = jnp.result_type(float), terms.matrix
@@ -222,47 +223,14 @@ def build_mrf(
         inputs=None if terms.inputs is None else chunked(terms.inputs, [1]),
         rule=terms.rule,
     )
-    weights = _checked_weights(check_weights(weights, len(terms.squared)), dtype)
+    weights = narrowed_weights(check_weights(weights, len(terms.squared)), dtype)
     with jax.ensure_compile_time_eval():  # a grounding keeps its model, even if first asked under a trace
         leaves = jax.tree.map(
-            lambda x: jax.device_put(_representable(x, dtype) if x.dtype == float else x),
+            lambda x: jax.device_put(narrowed(x, dtype) if x.dtype == float else x),
             (weights, dict(inputs), terms.squared, arrays, variable, plan),
         )
     powers = frozenset((1 + terms.squared).tolist())
     mrf = HingeMRF(*leaves, powers=powers, hard_rules_overlap=hard_rules_overlap(terms, variable))
     if namer:
-        _NAMERS[id(mrf.terms.rule)] = namer
-        weakref.finalize(mrf.terms.rule, _NAMERS.pop, id(mrf.terms.rule))
+        keep_namer(mrf.terms.rule, namer)
     return mrf
-
-
-def _checked_weights(weights: ArrayLike, dtype: np.dtype) -> Float[np.ndarray, "*batch rules"]:
-    values = check_weights(weights)
-    if len(lost := values[(values > 0) & (values < np.finfo(dtype).tiny)]):
-        raise InputError(
-            f"the weight {lost[0]:g} is too small for {dtype}; make it 0 or set JAX_ENABLE_X64=1"
-        )
-    return _representable(values, dtype)
-
-
-def _representable(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    try:
-        with np.errstate(over="raise"):
-            return values.astype(dtype, copy=False)
-    except FloatingPointError:
-        raise InputError(
-            f"{abs(values).max():g} is too large for {dtype}; scale it down or set JAX_ENABLE_X64=1"
-        ) from None
-
-
-# Names stay out of the module, where they would become part of every compilation's key. They are found again
-# through an array that `with_weights` shares.
-_NAMERS: dict[int, Callable[[int], str]] = {}
-
-
-def term_namer(mrf: HingeMRF) -> Callable[[int], str]:
-    def by_position(term: int) -> str:
-        rule = np.asarray(mrf.terms.rule)
-        return f"{'equality' if rule[term] == EQUALITY else 'inequality'} {np.sum(rule[:term] == rule[term])}"
-
-    return _NAMERS.get(id(mrf.terms.rule), by_position)

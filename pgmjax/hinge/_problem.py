@@ -21,6 +21,10 @@ class Conditions(NamedTuple):
     inputs: Float[Array, " inputs"]
     held: Variables  # NaN unless evidence fixes the variable
 
+    @property
+    def soft_weights(self) -> Float[Array, " rules"]:
+        return jnp.where(jnp.isinf(self.weights), 0, self.weights)
+
 
 class Problem(NamedTuple):
     """Minimise the variables' own costs, plus a weighted hinge on each side of `A @ y + offset`.
@@ -51,13 +55,6 @@ class Problem(NamedTuple):
     def side_weight(self, side: PerTerm) -> PerTerm:
         return jnp.where(side > 0, *self.sides).astype(side.dtype)
 
-    def within_reach(self, residual: PerTerm) -> PerTerm:
-        """The part of a residual that a squared term's force grows with."""
-        if self.couplings.reach is None:
-            return residual
-        reach = self.couplings.reach.astype(residual.dtype)
-        return jnp.clip(residual, -reach, reach)
-
     def nearest_dual(self, v: PerTerm, step: PerTerm | float) -> PerTerm:
         """The proximal map of each term's conjugate."""
         weight = self.side_weight(v)
@@ -72,6 +69,14 @@ class Problem(NamedTuple):
     ) -> tuple[Variables, Choice]:
         z, piece = self.pieces.minimise(force, y, stiffness)
         return jnp.where(jnp.isnan(self.held), z, self.held), piece
+
+
+def within_reach(couplings: Couplings, residual: PerTerm) -> PerTerm:
+    """The part of a residual that a squared term's force grows with."""
+    if couplings.reach is None:
+        return residual
+    reach = couplings.reach.astype(residual.dtype)
+    return jnp.clip(residual, -reach, reach)
 
 
 def pose(plan: Plan, conditions: Conditions) -> Problem:

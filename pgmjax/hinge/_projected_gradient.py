@@ -11,7 +11,7 @@ from .._errors import InputError
 from ._groups import Groups, PerGroup, find_groups
 from ._mrf import HingeMRF
 from ._pieces import Variables
-from ._problem import PerTerm, Problem
+from ._problem import PerTerm, Problem, within_reach
 from ._solution import Iterate
 from ._solver import Solver
 from ._xla import beside, in_loop, stored
@@ -19,7 +19,7 @@ from ._xla import beside, in_loop, stored
 SHORTEST_EPOCH, EPOCH_GROWTH = 12, 4
 """Momentum starts afresh with each epoch, so epochs grow faster than ADMM's."""
 MOST_NEWTON_STEPS = 100
-EXACT = 1e-14
+EXACT_ULPS = 32
 """A hard rule holds exactly if it is broken by no more than this, for each of its atoms."""
 
 
@@ -91,7 +91,7 @@ class _Acceleration:
 def _soft_duals(problem: Problem, y: Variables) -> PerTerm:
     residual = problem.residual(y)
     weight = jnp.where(problem.couplings.squared, problem.side_weight(residual), 0)
-    return 2 * weight * problem.within_reach(residual)
+    return 2 * weight * within_reach(problem.couplings, residual)
 
 
 def _project(
@@ -102,14 +102,14 @@ def _project(
     A group's residual falls piecewise linearly with its dual, so Newton's method ends on the root itself.
     Bisection takes over where the residual is flat.
     """
-    pieces, coefficient = problem.pieces, beside(groups.coefficient, y)
+    pieces, coefficient = problem.pieces, beside(groups.coefficient.astype(y.dtype), y)
     offset, above, below = (
         groups.of_terms(x).astype(y.dtype) for x in (problem.couplings.offset, *problem.sides)
     )
     # A dual beyond this reach pushes every variable of its group to the edge of the box.
     resistance = abs(force) + 3 * stiffness + abs(pieces.at(pieces.linear, pieces.first)) + 2 * problem.degree
     reach = 1 + groups.total(jnp.where(coefficient != 0, resistance / abs(coefficient), 0))
-    exact = EXACT * groups.total(abs(coefficient))
+    exact = EXACT_ULPS * float(jnp.finfo(y.dtype).eps) * groups.total(abs(coefficient))
 
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         _, _, dual, low, high, _, count = state

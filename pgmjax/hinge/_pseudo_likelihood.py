@@ -6,11 +6,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from ._active_set import weighted
 from ._mrf import HingeMRF, State
 from ._pieces import Variables, weigh_pieces
 from ._solve import conditions_of
-from ._sparse import multiply, shifted
-from ._xla import add_at, spread, take
+from ._sparse import multiply
+from ._xla import add_at, take
 
 GRID = np.linspace(0, 1, 10)
 MOST_ZOOMS = 12
@@ -45,14 +46,11 @@ class _Conditional:
 
     def __init__(self, mrf: HingeMRF, state: State):
         plan, conditions = mrf.plan, conditions_of(mrf, state)
-        couplings, weights = plan.couplings, jnp.where(jnp.isinf(conditions.weights), 0, conditions.weights)
+        couplings, (_, sides, offset, _) = plan.couplings, weighted(plan, conditions)
         (term, coefficient), self.variable = couplings.transposed
         self.y, self.coefficient = jnp.nan_to_num(conditions.held), coefficient.astype(state.dtype)
-        self.pieces = weigh_pieces(plan.knots, weights)
-        residual = multiply(couplings, self.y) + shifted(
-            couplings.offset, couplings.inputs, conditions.inputs
-        )
-        sides = add_at(2 * len(residual), couplings.slot, spread(weights, couplings.rule)).reshape(2, -1)
+        self.pieces = weigh_pieces(plan.knots, conditions.soft_weights)
+        residual = multiply(couplings, self.y) + offset
         self.residual, self.squared = residual[term], couplings.squared[term]
         self.sides = jnp.where(self.coefficient[None] != 0, sides[:, term], 0)
         self.hard = None if couplings.origin is None else couplings.origin[:, term] >= 0

@@ -1,0 +1,86 @@
+"""What `fit` minimises: a loss on a model's parameters, with its data and its regulariser."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from . import losses
+from ._errors import InputError
+from ._parameters import combine, is_own
+from .hinge._admm import ADMM
+from .hinge._map_state import failure, map_state
+from .hinge._mrf import HingeMRF
+from .hinge._solution import Solution, Status
+from .hinge._solver import Solver
+from .hinge._truth import as_truth
+
+Scalar = Float[Array, ""]
+Loss = Callable[..., Scalar]
+
+TRAINING_TOLERANCE = 1e-3
+"""For the solves in a loss. Tighter ones give the same weights in several times the time."""
+
+
+class Objective(eqx.Module):
+    rest: PyTree
+    data: PyTree
+    function: Loss
+    regularization: Float[np.ndarray, ""]
+
+    @classmethod
+    def of(
+        cls, model: PyTree, rest: PyTree, data: PyTree, loss: Loss | None, regularization: float | None
+    ) -> Self:
+        """Fills in the defaults, and checks any truth before training starts."""
+        default = 0.0
+        if isinstance(model, HingeMRF):
+            loss = loss or losses.squared_error
+            is_truth = eqx.is_array(data) and data.shape[-1:] == (model.target_count,)
+            if is_truth or _is_among(loss, losses.__all__):
+                data = as_truth(model, data)
+                default = 1 / np.isfinite(np.asarray(data)).sum()  # a prior, which more labels outweigh
+        if not callable(loss):
+            raise InputError(
+                f"`loss` needs a function of a {type(model).__name__} and the data; found {loss!r}"
+            )
+        return cls(
+            rest, data, loss, np.array(default if regularization is None else regularization, np.float32)
+        )
+
+    def loss(self, params: PyTree, starts: list[Solution]) -> tuple[Scalar, list[Solution]]:
+        """Also the solutions that the loss asked for, which are the next call's `starts`."""
+        model, solutions = combine(params, self.rest), []
+
+        def solve(mrf: HingeMRF, solver: Solver | None = None, **options: Any) -> Solution:
+            options.update({"start": starts[len(solutions)]} if starts else {}, throw=False)
+            solutions.append(map_state(mrf, solver or ADMM(tolerance=TRAINING_TOLERANCE), **options))
+            return solutions[-1]
+
+        if _is_among(self.function, ["energy", "perceptron"]):  # these would only shrink every weight
+            before, now = self.rest.mrf.weights.sum(), model.weights.sum()
+            model = model.with_weights(model.weights * (jnp.where(before > 0, before, 1) / now))
+        accepted, offered = inspect.signature(self.function).parameters, {"solve": solve, "throw": False}
+        keywords = {name: value for name, value in offered.items() if name in accepted}
+        return self.function(model, self.data, **keywords), solutions
+
+    def penalty(self, params: PyTree) -> Scalar | float:
+        own = jax.tree.leaves(eqx.filter(params, is_own, is_leaf=is_own))
+        return sum((self.regularization.astype(leaf.dtype) * jnp.sum(leaf**2) for leaf in own), 0.0)
+
+    def check(self, params: PyTree, solutions: list[Solution]) -> None:
+        """Raises for a failed solve. Done on the host, because only there can the error name ground rules."""
+        for solution in solutions:
+            if np.any(np.asarray(solution.status) != Status.converged):
+                model = combine(params, self.rest)
+                raise failure(model if isinstance(model, HingeMRF) else None, solution)
+
+
+def _is_among(loss: Loss, names: list[str]) -> bool:
+    """Whether it is one of these losses, perhaps with options bound."""
+    return any(getattr(loss, "func", loss) is getattr(losses, name) for name in names)
