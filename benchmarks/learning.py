@@ -2,7 +2,7 @@
 
     python -m benchmarks.learning [DATASET ...] [--seeds N ...] [--linear]
 
-The default is all five data sets, at seeds 0 to 2 where a seed applies, which takes about 25 minutes. Needs
+The default is all five data sets, at seeds 0 to 2 where a seed applies, which takes about 20 minutes. Needs
 Linux, Java, the `benchmark` extra and PGMJAX_DATA. Exits with 1 if a target is missed.
 """
 
@@ -39,7 +39,7 @@ GOALS = {
     "jester": Goal("mse", "MSE", 0.0473, 20, has_seed=False),
     "drugs": Goal("auroc", "AUROC", 0.945, 50, has_seed=False),
 }
-PSL_LIMIT_SECONDS = 660
+PSL_LIMIT_SECONDS = 620
 REPEATS = 3
 
 
@@ -65,9 +65,9 @@ def compare(name: str, seed: int, linear: bool, folder: Path) -> Outcome:
         return metrics[goal.metric]
 
     run([*command, "-D", "runtime.learn=false"], XDG_CACHE_HOME=str(folder / "spare"))
-    start = score()
+    start, repeats = score(), 1 if goal.has_seed else REPEATS  # the seeds are repeats already
     pairs = [
-        [run(command, XDG_CACHE_HOME=str(folder / f"cache{i}")) for _ in range(2)] for i in range(REPEATS)
+        [run(command, XDG_CACHE_HOME=str(folder / f"cache{i}")) for _ in range(2)] for i in range(repeats)
     ]
     first, second = (median(list(runs)).seconds for runs in zip(*pairs, strict=True))
     psl = run(

@@ -10,19 +10,25 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from ._errors import InputError, SolveError
+from ._errors import InputError, SolveError, warn
 from ._objective import Loss, Objective, Scalar
 from ._parameters import Learn, combine, is_own, off_zero, partition
 from ._progress import Progress, bar
 from .hinge._solution import Solution, Status
 
-# Log weights are few and of order 1, so they take long steps with little momentum. A network's cannot.
+# Log weights are few and of order 1, so they take long steps with less momentum. A network's cannot.
 OPTIMIZER = optax.partition(
-    {"own": optax.adam(0.3, b1=0.6), "other": optax.adam(3e-3)},
+    {"own": optax.adam(0.25, b1=0.8), "other": optax.adam(3e-3)},
     lambda params: jax.tree.map(lambda node: "own" if is_own(node) else "other", params, is_leaf=is_own),
 )
 SLOWED = 0.02
 """However small its gains, a run goes on while the latest are this share of all. It may just be slow."""
+FIRST_GAIN_PATIENCE = 5
+"""How many times longer to wait for the first gain, which a warm-up or an overshoot may delay."""
+NO_GAIN = (
+    "no step improved on the starting model. If it is not the best already, the learning rate is too large, "
+    "or the loss has no gradient: a MAP state that linear hinges hold needs smoothing=0.1"
+)
 
 
 class FitResult(NamedTuple):
@@ -80,27 +86,32 @@ def fit(
             "max_steps and patience must be positive, and tolerance and regularization not negative"
         )
     params, rest = partition(model, learn=learn)
+    objective, optimizer = Objective.of(model, rest, data, loss, regularization), optimizer or OPTIMIZER
     if not sum(map(np.size, jax.tree.leaves(params))):
         raise InputError("there is nothing to learn: the model has no weighted rule that `learn` leaves free")
-    objective, optimizer = Objective.of(model, rest, data, loss, regularization), optimizer or OPTIMIZER
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise InputError(f"expected an optimiser, such as `optax.adam(0.1)`; found {optimizer!r}")
     with Progress("learning") as progress:
         training, status = _begin(objective, optimizer, off_zero(params, rest)), Status.out_of_steps
-        values, records = [], []  # the loss, and the least regularised loss so far
+        values, records, least = [], [], math.inf  # a record is the least regularised loss so far
         while len(values) < max_steps and status != Status.converged:
             current = training.params
-            training, value, total = _checked_step(objective, optimizer, training, len(values) + 1)
-            if not records or total < records[-1]:
-                params = current
+            training, value, total, waited = _checked_step(objective, optimizer, training, len(values) + 1)
+            if total < least:
+                least, params = total, current
             values.append(value)
-            records.append(min([total, *records[-1:]]))
+            if not (waited and records):
+                records.append(least)
             if _has_stalled(records, tolerance, patience):
                 status = Status.converged
             progress.detail = f"{bar(len(values) / max_steps)} step {len(values)}, loss {value:.6g}"
+    if status == Status.converged and records[-1] == records[0]:
+        warn(NO_GAIN)
     return FitResult(combine(params, rest), np.array(values), status)
 
 
 def _has_stalled(records: list[float], tolerance: float, patience: int) -> bool:
-    if len(records) <= patience:
+    if len(records) <= patience * (FIRST_GAIN_PATIENCE if records[-1] == records[0] else 1):
         return False
     return records[-patience - 1] - records[-1] <= min(tolerance, SLOWED * (records[0] - records[-1]))
 
@@ -117,7 +128,7 @@ def _begin(objective: Objective, optimizer: optax.GradientTransformation, params
 @eqx.filter_jit
 def _step(
     objective: Objective, optimizer: optax.GradientTransformation, training: _Training
-) -> tuple[_Training, Float[Array, "3"]]:
+) -> tuple[_Training, Float[Array, "4"]]:
     def regularised(params: PyTree) -> tuple[Scalar, tuple[Scalar, list[Solution], Scalar]]:
         value, solutions = objective.loss(params, training.solutions)
         unit = jnp.where(jnp.isnan(training.unit), jax.lax.stop_gradient(abs(value)), training.unit)
@@ -129,23 +140,24 @@ def _step(
     for_line_searches = {"value": total, "grad": gradient, "value_fn": lambda at: regularised(at)[0]}
     updates, state = update(gradient, training.optimizer_state, params, **for_line_searches)
     params = optax.apply_updates(params, updates)
-    size = sum(jnp.sum(abs(leaf)) for leaf in jax.tree.leaves((gradient, params)))
-    return _Training(params, state, solutions, unit), jnp.stack([value, total, size])
+    sizes = (optax.tree.norm(tree) for tree in (gradient, updates))
+    return _Training(params, state, solutions, unit), jnp.stack([value, total, *sizes])
 
 
 def _checked_step(
     objective: Objective, optimizer: optax.GradientTransformation, before: _Training, number: int
-) -> tuple[_Training, float, float]:
-    """The next state; and the loss before the step, without and with the regulariser."""
+) -> tuple[_Training, float, float, bool]:
+    """The next state, the loss without and with the regulariser, and whether the optimiser only waited."""
     try:
         after, figures = _step(objective, optimizer, before)
         objective.check(before.params, after.solutions)
-        value, total, size = np.asarray(figures).tolist()
-        if not math.isfinite(total + size):
+        value, total, slope, stride = np.asarray(figures).tolist()
+        if not math.isfinite(total + slope + stride):
             what = "its gradient or the optimiser's update" if math.isfinite(value) else "that"
             raise SolveError(f"the loss is {value:g}, and {what} is not finite")
     except (SolveError, eqx.EquinoxRuntimeError) as error:
+        cause = str(error).rpartition("EquinoxRuntimeError: ")[2].partition("\n\n---")[0]  # not its stack
         raise SolveError(
-            f"training stopped at step {number}: {error}", getattr(error, "solution", None)
+            f"training stopped at step {number}: {cause}", getattr(error, "solution", None)
         ) from None
-    return after, value, total
+    return after, value, total, stride == 0 < slope

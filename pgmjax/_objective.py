@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import equinox as eqx
@@ -39,16 +40,14 @@ class Objective(eqx.Module):
     ) -> Self:
         """Fills in the defaults, and checks any truth before training starts."""
         default = 0.0
-        if isinstance(model, HingeMRF):
-            loss = loss or losses.squared_error
-            is_truth = eqx.is_array(data) and data.shape[-1:] == (model.target_count,)
-            if is_truth or _is_among(loss, losses.__all__):
-                data = as_truth(model, data)
-                default = 1 / np.isfinite(np.asarray(data)).sum()  # a prior, which more labels outweigh
-        if not callable(loss):
-            raise InputError(
-                f"`loss` needs a function of a {type(model).__name__} and the data; found {loss!r}"
-            )
+        if not callable(loss := loss or losses.squared_error):
+            raise InputError(f"`loss` needs a function of the model and the data; found {loss!r}")
+        fits_targets = (
+            isinstance(model, HingeMRF) and eqx.is_array(data) and data.shape[-1:] == (model.target_count,)
+        )
+        if fits_targets or _is_among(loss, losses.__all__):
+            data = as_truth(model, data)
+            default = 1 / np.isfinite(np.asarray(data)).sum()  # a prior, which more labels outweigh
         return cls(
             rest, data, loss, np.array(default if regularization is None else regularization, np.float32)
         )
@@ -58,15 +57,19 @@ class Objective(eqx.Module):
         model, solutions = combine(params, self.rest), []
 
         def solve(mrf: HingeMRF, solver: Solver | None = None, **options: Any) -> Solution:
-            options.update({"start": starts[len(solutions)]} if starts else {}, throw=False)
+            if starts:  # one that counted as converged could pass unmoved, and hide a small step's gain
+                start = starts[len(solutions)]
+                options["start"] = replace(start, status=jnp.maximum(start.status, Status.out_of_steps))
+            options["throw"] = False
             solutions.append(map_state(mrf, solver or ADMM(tolerance=TRAINING_TOLERANCE), **options))
             return solutions[-1]
 
         if _is_among(self.function, ["energy", "perceptron"]):  # these would only shrink every weight
             before, now = self.rest.mrf.weights.sum(), model.weights.sum()
             model = model.with_weights(model.weights * (jnp.where(before > 0, before, 1) / now))
-        accepted, offered = inspect.signature(self.function).parameters, {"solve": solve, "throw": False}
-        keywords = {name: value for name, value in offered.items() if name in accepted}
+        if _is_among(self.function, losses.__all__):  # their truth is checked already
+            return self.function(model, self.data, solve=solve, throw=False), solutions
+        keywords = {"solve": solve} if "solve" in inspect.signature(self.function).parameters else {}
         return self.function(model, self.data, **keywords), solutions
 
     def penalty(self, params: PyTree) -> Scalar | float:

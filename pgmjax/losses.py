@@ -2,7 +2,7 @@
 
 `truth` has a value in [0, 1] for each target, or NaN where the target is latent. Batches are averaged.
 Other keywords, such as `solver=` and `start=`, go to `solve`, which is `map_state` unless `fit` supplies one
-that keeps warm starts.
+that keeps warm starts. With `throw=False`, a loss that has no meaning is NaN.
 """
 
 from collections.abc import Callable
@@ -35,8 +35,8 @@ def squared_error(
 ) -> _Loss:
     """The mean squared error of the MAP state, over the labelled targets."""
     truth = as_truth(mrf, truth, throw)
-    value = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options).value
-    return _mean_over_labels(truth, lambda label, y: (y - label) ** 2, value)
+    solution = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options)
+    return _if_solved(solution, _mean_over_labels(truth, lambda label, y: (y - label) ** 2, solution.value))
 
 
 def cross_entropy(
@@ -49,16 +49,17 @@ def cross_entropy(
         return -label * jnp.log(true) - (1 - label) * jnp.log(false)
 
     truth = as_truth(mrf, truth, throw)
-    return _mean_over_labels(
-        truth, surprise, solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options).value
-    )
+    solution = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options)
+    return _if_solved(solution, _mean_over_labels(truth, surprise, solution.value))
 
 
 def energy(
     mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
 ) -> _Loss:
     """The energy of the truth, with latent targets at their best. It falls with the weights' common scale."""
-    return _given_truth(mrf, as_truth(mrf, truth, throw), solve, throw=throw, **options).energy.mean()
+    truth = as_truth(mrf, truth, throw)
+    solution = _given_truth(mrf, truth, solve, throw=throw, **options)
+    return _if_solved(solution, jnp.where(jnp.isnan(truth).all(), jnp.nan, solution.energy.mean()))
 
 
 def perceptron(
@@ -79,8 +80,9 @@ def pseudo_likelihood(
     truth = as_truth(mrf, truth, throw)
     # Between linear hinges alone the latent targets do not move with the weights, and asking would warn.
     solved = mrf if 2 in mrf.powers else mrf.with_weights(lax.stop_gradient(mrf.weights))
-    state = _given_truth(solved, truth, solve, throw=throw, **options).value
-    return _mean_over_labels(truth, lambda _, surprise: surprise, mrf.each(conditional_surprises, state))
+    solution = _given_truth(solved, truth, solve, throw=throw, **options)
+    surprises = mrf.each(conditional_surprises, solution.value)
+    return _if_solved(solution, _mean_over_labels(truth, lambda _, surprise: surprise, surprises))
 
 
 def _given_truth(
@@ -95,3 +97,7 @@ def _mean_over_labels(truth: State, loss: Callable[[State, State], State], value
     truth, values = jnp.broadcast_arrays(truth, values)
     labelled = ~jnp.isnan(truth)
     return jnp.mean(loss(jnp.where(labelled, truth, 0), values), where=labelled)
+
+
+def _if_solved(solution: Solution, loss: _Loss) -> _Loss:
+    return jnp.where(solution.has_state.all(), loss, jnp.nan)

@@ -13,6 +13,12 @@ def _shared_compilations(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
 
 
+@pytest.fixture(autouse=True)
+def _quick_compilation(request):
+    """Most tests spend their time in LLVM, on programs that then run for a millisecond."""
+    jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))
+
+
 @pytest.fixture(params=["float32", "float64"])
 def precision(request):
     with jax.enable_x64(request.param == "float64"):

@@ -34,6 +34,7 @@ def test_a_batch_of_inputs(solver, backend, monkeypatch):
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
+@pytest.mark.slow
 def test_a_batch_of_weights_and_evidence_in_which_some_fail(smoothing):
     mrf, rng = random_arrays(0).mrf(), np.random.default_rng(0)
     weights = mrf.weights * 10 ** rng.uniform(-1, 1, (SIZE, len(mrf.weights)))
@@ -65,6 +66,7 @@ def test_a_failure_names_its_member():
         pj.map_state(mrf.with_weights(np.ones((2, 3))), evidence=evidence)
 
 
+@pytest.mark.slow
 def test_a_stack_of_every_layout():
     problems = [
         random_arrays(0, terms=9000, widest=12),
@@ -87,6 +89,7 @@ def test_a_stack_of_every_layout():
     np.testing.assert_allclose(batch.energy(solutions.value), solutions.energy, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_minibatches_share_one_compilation_and_match_their_members():
     graphs = [
         topics(seed, papers, links)

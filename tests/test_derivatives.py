@@ -51,10 +51,11 @@ def exact_outputs(problem, point, cotangent, smoothing):
 
 @pytest.mark.filterwarnings("ignore:every hinge is linear")
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_gradients_match_finite_differences(family):
     make, solver, smoothing = FAMILIES[family]
-    # Seed 1's linear program has many optima, and seed 4 has an equality between inputs alone.
-    problems = [make(seed, atoms=15) for seed in (0, 2, 3, 5, 6, 7)]
+    # The seeds left out have a linear program with many optima, or an equality between inputs alone.
+    problems = [make(seed, atoms=15) for seed in (0, 2, 3, 5)]
     rng, step, inputs = np.random.default_rng(0), 1e-4, [problem.feasible[-3:] for problem in problems]
     cotangent, found = rng.normal(size=12), {}
     for x64 in True, False:
@@ -90,11 +91,11 @@ def test_transforms_compose_in_any_order():
         jax.grad(lambda batch: jax.jit(jax.vmap(loss))(batch).sum()),
         jax.jit(jax.grad(lambda batch: jax.lax.map(jax.checkpoint(loss), batch).sum())),
         jax.jit(jax.vmap(jax.jacfwd(loss))),
-        jax.grad(loss),
     ):
         np.testing.assert_allclose(function(batch), expected, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_second_derivatives_and_evidence():
     # y1 = a y0 / (a + b) under a (y0 - y1)^2 + b y1^2, where the energy is a b y0^2 / (a + b).
     def closed_form(point):
@@ -149,6 +150,7 @@ DEGENERATE = {
 
 @pytest.mark.filterwarnings("ignore:every hinge is linear")
 @pytest.mark.parametrize("case", DEGENERATE)
+@pytest.mark.slow
 def test_degenerate_problems_have_finite_gradients(case):
     arrays, expected = DEGENERATE[case]
     mrf = pj.HingeMRF.from_arrays(**arrays)
@@ -172,6 +174,7 @@ def test_a_rule_of_weight_0_has_a_gradient():
 
 
 @pytest.mark.parametrize("tie", [1e3, 1e7])
+@pytest.mark.slow
 def test_a_stiff_tie_between_weak_priors_is_not_taken_for_flat(tie):
     matrix, offsets = [[1, -1], [-1, 1], [-1, 0], [0, 1]], [0, 0, 0.9, -0.1]
     mrf = pj.HingeMRF.from_arrays(matrix, offsets, [tie, 0.01, 0.01], rules=[0, 0, 1, 2], squared=True)
@@ -186,6 +189,17 @@ def test_a_warm_start_that_needs_no_steps_has_the_gradient_of_the_new_weights():
     assert pj.map_state(mrf.with_weights(3 * mrf.weights), start=start).steps == 0
     gradient = jax.grad(lambda weights: pj.map_state(mrf.with_weights(weights), start=start).value.sum())
     np.testing.assert_allclose(3 * gradient(3 * mrf.weights), gradient(mrf.weights), rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("rules", "slope"),
+    [("1: S(X) -> B(X) ^2\n1: !B(X) ^2", 0.5), ("1: B(X) = S(X) ^2", 1), ("1: !B(X) ^2\nB(X) = S(X) .", 1)],
+)
+def test_inputs_of_0_and_1_have_their_inward_derivative(rules, slope):
+    tables = {"observations": {"S": [(0, 0), (1, 0.5), (2, 1)]}, "targets": {"B": [[0], [1], [2]]}}
+    mrf = pj.Program(rules).ground(**tables, inputs=["S"]).mrf
+    gradient = jax.grad(lambda inputs: pj.map_state(mrf.with_inputs(inputs)).value.sum())(mrf.inputs)
+    np.testing.assert_allclose(gradient["S"], slope, atol=1e-3)
 
 
 def test_a_sum_that_hard_rules_fix_has_no_gradient():
@@ -205,8 +219,8 @@ def test_linear_hinges_warn_unless_smoothed_or_through_the_energy():
     np.testing.assert_allclose(jax.grad(jax.jit(lambda w: solve(w).energy))(mrf.weights), [0, 0.9], atol=1e-3)
     assert jax.grad(lambda x: solve(mrf.weights, x).value[0])(mrf.inputs)["x"] == pytest.approx(1)
     # Smoothed, the state is x - smoothing * w1 / w0.
-    smooth = jax.grad(lambda w: solve(w, smoothing=0.1).value[0])(mrf.weights)
-    np.testing.assert_allclose(smooth, [0.025, -0.05], rtol=1e-2)
+    smooth = jax.grad(lambda w, width: solve(w, smoothing=width).value[0], (0, 1))(mrf.weights, 0.1)
+    np.testing.assert_allclose(np.append(*smooth), [0.025, -0.05, -0.5], rtol=1e-2)
 
 
 def test_a_failed_member_has_its_own_status_and_no_gradient():

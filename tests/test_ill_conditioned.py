@@ -6,6 +6,8 @@ import pytest
 
 import pgmjax as pj
 
+pytestmark = pytest.mark.optimised
+
 
 def solve(rules, targets, observations=None, **options):
     return pj.map_state(pj.Program(rules).ground(observations=observations, targets=targets).mrf, **options)
@@ -117,7 +119,7 @@ CONFLICT = "1e6: Q('a') = 1 ^2\n1e6: Q('a') = 0 ^2\n"
 
 @pytest.mark.parametrize("rules", ["1: {0} ^2\n1: {1} ^2\n1: P(X) <= 0.95", "1: {0}\n1: {1}"])
 def test_a_level_chain_with_linear_rules_beside_a_heavy_conflict(rules, monkeypatch):
-    monkeypatch.setattr("pgmjax.hinge._map_state.POLISHING_WORK", 0)  # as for a large problem
+    monkeypatch.setattr("pgmjax.hinge._solve.POLISHING_WORK", 0)  # as for a large problem
     rules = rules.format("Next(A, B) & P(A) -> P(B)", "Next(A, B) & P(B) -> P(A)")
     observations = {"Next": [(i, i + 1) for i in range(1001)], "P": [(0, 0.9), (1001, 0.9)]}
     solution = solve(CONFLICT + rules, {"P": range(1, 1001), "Q": ["a"]}, observations)

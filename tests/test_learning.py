@@ -55,16 +55,20 @@ def test_pseudo_likelihood_matches_a_fine_grid(scale):
             edges = truth[atom] + (bounds - rows @ truth) / rows[:, atom]
         ends = edges[rows[:, atom] < 0].max(initial=0), edges[rows[:, atom] > 0].min(initial=1)
 
-        grid = np.linspace(*ends, 200_001)
-        residual = problem.offsets + (truth + np.outer(grid - truth[atom], axis)) @ problem.matrix.T
-        distance = np.maximum(residual, 0)
-        energies = np.where(problem.squared, distance**2, distance) @ problem.weights
+        for _ in range(2):  # the second grid covers only the peak
+            grid = np.linspace(*ends, 20_001)
+            distance = np.maximum(
+                problem.offsets + (truth + np.outer(grid - truth[atom], axis)) @ problem.matrix.T, 0
+            )
+            energies = np.where(problem.squared, distance**2, distance) @ problem.weights
+            ends = grid[energies < energies.min() + 40][[0, -1]]
         mass = np.trapezoid(np.exp(energies.min() - energies), grid)
         surprises.append(problem.energy(truth) - energies.min() + np.log(mass))
     assert pj.losses.pseudo_likelihood(problem.mrf(), truth) == pytest.approx(np.mean(surprises), abs=5e-3)
 
 
 @pytest.mark.parametrize("loss", LOSSES, ids=pj.losses.__all__)
+@pytest.mark.slow
 def test_each_loss_has_its_own_gradient_with_latent_targets(loss):
     with jax.enable_x64(True):
         grounding, rng = topics(0), np.random.default_rng(0)
@@ -116,9 +120,26 @@ def test_fit_finds_the_ratio_of_weights(loss, optimizer):
     assert eqx.tree_equal(result.model.with_weights([1, 1]), pull())
 
 
-def test_a_slow_optimiser_is_not_taken_for_converged():
-    result = pj.fit(pull(), np.full(10, 0.75), optimizer=optax.sgd(1e-5), max_steps=50)
-    assert result.status == pj.Status.out_of_steps and len(result.losses) == 50
+def test_a_slow_optimiser_that_waits_is_not_taken_for_converged():
+    optimizer = optax.MultiSteps(optax.adam(1e-5), 8).gradient_transformation()
+    result = pj.fit(pull(), np.full(10, 0.75), optimizer=optimizer, max_steps=100)
+    assert result.status == pj.Status.out_of_steps and result.losses[-1] < result.losses[0]
+
+
+def test_a_run_without_any_gain_warns():
+    with pytest.warns(pj.ProgramWarning, match="no step improved"):
+        pj.fit(pull(), np.zeros(10), loss=lambda mrf, _: 0 * mrf.weights.sum())
+
+
+def test_padding_and_masked_truth_are_latent_and_a_failure_is_nan():
+    small, large = topics(0, 5), topics(1, 8)
+    batch, loss = pj.stack([small.mrf, large.mrf]), pj.losses.squared_error
+    expected = (5 * loss(small.mrf, small.truth) + 8 * loss(large.mrf, large.truth)) / 13
+    assert loss(batch, np.stack([np.pad(small.truth, (0, 9)), large.truth])) == pytest.approx(
+        float(expected), rel=1e-3
+    )
+    assert loss(pull(), np.ma.masked_equal([0] * 5 + [1] * 5, 1)) == pytest.approx(0.25)
+    assert np.isnan(pj.losses.energy(small.mrf, np.ones(15), throw=False))
 
 
 def test_a_weight_of_0_is_learned_and_the_default_regulariser_yields_to_the_labels():
@@ -131,11 +152,13 @@ def test_a_weight_of_0_is_learned_and_the_default_regulariser_yields_to_the_labe
 @pytest.mark.parametrize(
     "loss", [None, pj.losses.energy, pj.losses.pseudo_likelihood], ids=["default", "energy", "pseudo"]
 )
+@pytest.mark.slow
 def test_linear_hinges_train(loss):
     result = pj.fit(pull([1, 1.2], squared=False), np.full(10, 0.95), loss=loss)
     np.testing.assert_allclose(pj.map_state(result.model).value, 1, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_weights_learned_on_a_stack_apply_to_another_graph():
     rules = TOPICS.replace("1: Cites", "0.05: Cites")
     graphs = [topics(seed, 10 + 2 * seed, 60, rules) for seed in range(5)]
@@ -176,6 +199,9 @@ def test_a_network_and_the_weights_train_together_in_one_compilation():
         ({"learn": {"weights": [2]}}, "positions among 2"),
         ({"loss": "perceptron"}, "needs a function"),
         ({"loss": lambda model, truth: model.weights}, "one number"),
+        ({"model": topics(0)}, "such as `grounding.mrf`"),
+        ({"data": {"Topic": [0.5]}}, "the truth: expected an array of numbers"),
+        ({"optimizer": optax.adam}, "expected an optimiser"),
         ({"max_steps": 0}, "must be positive"),
     ],
 )
@@ -200,7 +226,11 @@ def test_a_failure_in_training_is_an_error():
         (partial(pj.losses.squared_error, solver=pj.ADMM(max_steps=2)), grounding.truth, "ran out of steps"),
         (pj.losses.energy, np.ones(36), r"(?s)step 1: .*infeasible.*Topic\("),
         (lambda mrf, _: jnp.log(-mrf.weights[0]), grounding.truth, "the loss is nan"),
-        (lambda mrf, y: pj.map_state(mrf, evidence=y).energy, np.ones(36), "infeasible"),
+        (
+            lambda mrf, y: pj.map_state(mrf, evidence=y).energy,
+            np.ones(36),
+            "step 1: the problem is infeasible.*hold$",
+        ),
     ]:
         with pytest.raises(pj.SolveError, match=message):
             pj.fit(grounding.mrf, truth, loss=loss)
@@ -210,6 +240,8 @@ def test_a_failure_in_training_is_an_error():
 @pytest.mark.parametrize(
     ("name", "metric", "least"), [("epinions", "auroc", 0.81), ("citeseer", "accuracy", 0.675)]
 )
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_public_data(name, metric, least, command, tmp_path):
     config, report = datasets.write(name, tmp_path), tmp_path / "report.json"
     assert command("psl", "-c", config, "-o", tmp_path, "--report", report)[0] == 0

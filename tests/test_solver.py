@@ -23,6 +23,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_random_problems_match_clarabel(family, precision):
     for seed in range(12):
         problem = random_arrays(seed, **FAMILIES[family])

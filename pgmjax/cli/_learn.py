@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,13 @@ from .._errors import InputError
 from ..psl._grounding import Grounding
 from ..psl._learners import choose_learner, learner_options
 from ..psl._project import Project
-from ._startup import wait_for_jax
+from ._startup import compiling_roughly, wait_for_jax
 
 if TYPE_CHECKING:
     from .._fit import FitResult
+
+SMALL_PROBLEM = 4096
+"""Up to this many variables and terms, all the training steps take far less time than compiling them."""
 
 
 class Learning:
@@ -28,6 +32,8 @@ class Learning:
         self.project, self.max_steps = project, flags.max_steps
         self.learner, self.program = choose_learner(options), project.program_for("learn")
         self.path = options.text("runtime.learn.output.model.path") or _default_path(flags.model, folder)
+        if self.path and Path(self.path).is_dir():
+            raise InputError(f"cannot save the learned rules as {self.path}: it is a folder")
         if not len(self.program.weights):
             raise InputError("there is nothing to learn: no rule has a weight")
 
@@ -44,7 +50,7 @@ class Learning:
             sys.stdout.write(str(learned))
         _say(
             f"in {len(result.losses)} steps the loss went "
-            f"from {result.losses[0]:.6g} to {result.losses[-1]:.6g}"
+            f"from {result.losses[0]:.6g} to {result.losses.min():.6g}"
             + ("" if result.status.name == "converged" else ", and was still falling")
             + (f"; the rules are in {self.path}" if self.path else "")
         )
@@ -70,13 +76,15 @@ class Learning:
         wait_for_jax()
         from .. import ADMM, fit, losses
         from .._objective import TRAINING_TOLERANCE
+        from ..hinge._solve import problem_size
 
         # Options may have given hard rules a weight, which is not the program's to learn.
         pairs = zip(self.program.rules, grounding.names.rules, strict=True)
         own = np.array([rule.weight is not None for rule, solved in pairs if solved.weight is not None])
         solver = ADMM(tolerance=TRAINING_TOLERANCE, max_steps=self.max_steps)
         loss = partial(getattr(losses, self.learner.loss), solver=solver)
-        result = fit(grounding.mrf, grounding.truth, loss=loss, learn={"weights": own})
+        with compiling_roughly() if problem_size(grounding.mrf) <= SMALL_PROBLEM else nullcontext():
+            result = fit(grounding.mrf, grounding.truth, loss=loss, learn={"weights": own})
         return np.asarray(result.model.weights)[own], result
 
 

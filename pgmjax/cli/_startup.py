@@ -36,6 +36,19 @@ def _import_jax() -> None:
 
 
 @contextmanager
+def compiling_roughly() -> Iterator[None]:
+    """Saves a third of the compiling, for code that then runs three times as long."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
+
+
+@contextmanager
 def timing_compilation() -> Iterator[Callable[[], float]]:
     """Yields a function for the seconds that JAX has spent tracing and compiling."""
     import jax

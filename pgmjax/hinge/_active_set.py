@@ -10,11 +10,13 @@ from ._certificate import Scalar
 from ._pieces import Variables
 from ._plan import Knots, Plan
 from ._problem import Conditions, PerTerm, within_reach
-from ._sparse import multiply, shifted
+from ._sparse import multiply, multiply_chunks, shifted
 from ._xla import add_at, spread, take
 
 SATURATED = 1 - 1e-5
 """A dual has reached its bound at this share of it, which allows for float32's sums of weights."""
+NUDGE = 1e-5
+"""An input of 0 or 1 has a derivative only on the inside, so what acts is judged from this far inside."""
 
 Point = tuple[Variables, PerTerm]
 """The variables and the duals."""
@@ -69,20 +71,30 @@ def certified_duals(plan: Plan, conditions: Conditions, point: Point) -> PerTerm
 
 def find_active_set(plan: Plan, conditions: Conditions, point: Point) -> ActiveSet:
     (y, u), couplings, incidence = point, plan.couplings, plan.incidence
-    hinges, sides, offset, _ = weighted(plan, conditions)
-    own = _own_residuals(plan.knots, y)
+    inward = conditions._replace(inputs=jnp.clip(conditions.inputs, NUDGE, 1 - NUDGE))
+    hinges, sides, offset, _ = weighted(plan, inward)
+    own, residual = _own_residuals(plan.knots, y), multiply(couplings, y) + offset
     kink = jnp.where(own == 0, hinges[..., 0], 0)
-    bend = jnp.where(jnp.stack([own[:, 0] > 0, own[:, 1] >= 0], axis=1), 2 * hinges[..., 1], 0)
+    bend = jnp.where(
+        jnp.stack([(own[:, 0] > 0) | (plan.knots.start == 0), own[:, 1] >= 0], axis=1), 2 * hinges[..., 1], 0
+    )
     kink, curvature = (add_at(len(y), plan.knots.variable, x[:, 0] + x[:, 1]) for x in (kink, bend))
 
-    positive = jnp.where(u == 0, multiply(couplings, y) + offset > 0, u > 0)
+    positive = jnp.where(u == 0, residual > 0, u > 0)
     weight = jnp.where(positive, *sides)
     bounds = sides if couplings.origin is None else jnp.where(couplings.origin >= 0, jnp.inf, sides)
     at_kink = (u < SATURATED * bounds[0]) & (-u < SATURATED * bounds[1])
     stretched = weight > 0 if couplings.reach is None else abs(u) < SATURATED * 2 * weight * couplings.reach
     taut = jnp.where(couplings.squared, stretched, at_kink)
+    stiffness, inside = jnp.where(taut & couplings.squared, 2 * weight, 0), (y > 0) & (y < 1)
+    if couplings.inputs is not None:  # a variable that only touches its bound follows an input away from it
+        slopes = jnp.where(own > 0, hinges[..., 0] + 2 * own * hinges[..., 1], 0)
+        duals = jnp.where(stiffness > 0, stiffness * residual, u)
+        force = add_at(len(y), plan.knots.variable, slopes[:, 0] - slopes[:, 1])
+        force += multiply_chunks(couplings.transposed, duals, len(y))
+        inside |= jnp.where(y > 0, force >= 0, force <= 0)
     return ActiveSet(
-        free=jnp.isnan(conditions.held) & (y > 0) & (y < 1) & (kink == 0),
+        free=jnp.isnan(conditions.held) & inside & (kink == 0),
         curvature=curvature,
         degree=add_at(
             len(y), incidence.variable, take(conditions.weights, incidence.rule) * incidence.strength
@@ -90,7 +102,7 @@ def find_active_set(plan: Plan, conditions: Conditions, point: Point) -> ActiveS
         positive=positive,
         taut=taut,
         pressing=~taut & ((u != 0) | (weight == 0)),
-        stiffness=jnp.where(taut & couplings.squared, 2 * weight, 0),
+        stiffness=stiffness,
     )
 
 

@@ -15,7 +15,7 @@ from ._certificate import Scalar
 from ._hessian import solve_hessian
 from ._mrf import HingeMRF, State
 from ._plan import Plan
-from ._problem import Conditions
+from ._problem import Conditions, PerTerm
 from ._solution import Solution
 from ._solve import conditions_of, problem_size, step_limit
 from ._solver import Solver
@@ -26,9 +26,12 @@ from ._zero_gradient import warning_if_differentiated
 # out, a gradient is exact for a cotangent within that residual of the true one, so a large problem can stop
 # early. There is no such bound at a saddle point, nor in forward mode, where a stiff term's force can dwarf
 # those that matter.
-LOOSE, TIGHT, LARGE_PROBLEM = 10.0, 1e-4, 1024
+LOOSE, TIGHT, LARGE_PROBLEM = 3.0, 1e-4, 1024
 TANGENT_TOLERANCE = 1e-11
 UNSOLVED = "the solver ran out of steps on the derivative's linear system. Raise max_steps"
+
+_Causes = tuple[Conditions, PerTerm | None]
+"""What a solution is differentiable in: the conditions, and any smoothing's reach."""
 
 
 class _Settings(NamedTuple):
@@ -69,26 +72,34 @@ def _value_and_energy(
     conditions = jax.tree.map(lambda x: jnp.where(solution.has_state, x, 0), conditions_of(mrf, evidence))
     plan, fixed = lax.stop_gradient((mrf.plan, conditions))
     point = solution.state.primal, certified_duals(plan, fixed, solution.state[:2])
-    (y, _), energy = _optimum(settings, conditions, _Found(plan, point, solution.energy))
-    return take(with_evidence(y, conditions.held), mrf.variable), energy
+    (y, _), energy = _optimum(
+        settings, (conditions, mrf.plan.couplings.reach), _Found(plan, point, solution.energy)
+    )
+    value = take(with_evidence(y, conditions.held), mrf.variable)
+    return jnp.where(solution.has_state, value, solution.value), energy
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(settings: _Settings, conditions: Conditions, found: _Found) -> tuple[Point, Scalar]:
+def _optimum(settings: _Settings, causes: _Causes, found: _Found) -> tuple[Point, Scalar]:
     return found.point, found.energy
 
 
 @_optimum.defjvp
 def _optimum_jvp(settings: _Settings, primals: Any, tangents: Any) -> Any:
-    (conditions, found), (change, _) = primals, tangents
-    point, energy = _optimum(settings, conditions, found)  # so that higher derivatives see it move
-    active = find_active_set(found.plan, *lax.stop_gradient((conditions, point)))
-    value_and_slope = jax.value_and_grad(partial(lagrangian, found.plan, active), argnums=1)
+    (causes, found), (change, _) = primals, tangents
+    point, energy = _optimum(settings, causes, found)  # so that higher derivatives see it move
+    active = find_active_set(found.plan, *lax.stop_gradient((causes[0], point)))
+
+    @partial(jax.value_and_grad, argnums=1)
+    def value_and_slope(causes: _Causes, point: Point) -> Scalar:
+        plan = found.plan._replace(couplings=found.plan.couplings._replace(reach=causes[1]))
+        return lagrangian(plan, active, causes[0], point)
+
     # By the envelope theorem the energy changes as the Lagrangian does, with the point held still.
-    _, (energy_change, imbalance) = jax.jvp(lambda c: value_and_slope(c, point), [conditions], [change])
+    _, (energy_change, imbalance) = jax.jvp(lambda c: value_and_slope(c, point), [causes], [change])
 
     def hessian(move: Point) -> Point:
-        return jax.jvp(lambda p: value_and_slope(conditions, p)[1], [point], [move])[1]
+        return jax.jvp(lambda p: value_and_slope(causes, p)[1], [point], [move])[1]
 
     invert = partial(_invert, found.plan, active, settings)
     forward, backward = (

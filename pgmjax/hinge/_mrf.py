@@ -18,7 +18,7 @@ from ._precision import narrowed, narrowed_weights
 from ._presolve import hard_rules_overlap, presolve
 from ._sparse import shifted
 from ._term_names import Namer, keep_namer
-from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
+from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, numbers_expected, terms_from_arrays
 from ._xla import add_at, is_traced, spread, take, to_device
 
 State = Float[Array, "*batch targets"]
@@ -94,6 +94,11 @@ class HingeMRF(eqx.Module):
     def is_stack(self) -> bool:
         return self.variable.ndim > 1
 
+    @property
+    def is_padding(self) -> Bool[Array, "*graphs targets"]:
+        """The targets that `stack` added."""
+        return self.variable == self.plan.initial.shape[-1] - 1
+
     def __repr__(self) -> str:
         terms, weights = self.terms.rule.shape[-1], self.weights.shape[-1]
         graphs = f"{len(self.variable):,} graphs of " if self.is_stack else ""
@@ -143,8 +148,7 @@ class HingeMRF(eqx.Module):
         if not self.is_stack or len(states) != len(self.variable):
             raise InputError(f"expected an array for each graph of a stack; found {len(states)} for {self!r}")
         padded = np.full(self.variable.shape, np.nan, self.weights.dtype)
-        for row, state, variable in zip(padded, states, np.asarray(self.variable), strict=True):
-            count = np.sum(variable != self.plan.initial.shape[-1] - 1)  # padding has the last variable
+        for row, state, count in zip(padded, states, np.sum(~np.asarray(self.is_padding), 1), strict=True):
             if np.shape(state) != (count,):
                 raise InputError(
                     f"expected a value for each of {count} targets; found shape {np.shape(state)}"
@@ -167,7 +171,8 @@ class HingeMRF(eqx.Module):
         return over_batch(function, (self, *arguments), (axes, *map(batch_axis, arguments)))
 
     def _as_values(self, values: ArrayLike, count: int, what: str) -> Float[Array, "*batch count"]:
-        array = to_device(values, self.weights.dtype)
+        with numbers_expected(what):
+            array = to_device(values, self.weights.dtype)
         if array.shape[-1:] != (count,) or array.ndim > 2:
             raise InputError(f"expected {count} {what}, or a batch of such rows; found shape {array.shape}")
         return array

@@ -60,3 +60,4 @@ class Plan(NamedTuple):
     couplings: Couplings
     knots: Knots
     incidence: Incidence
+    in_pieces: Bool[Stored, " ground_rules"] | None  # for smoothing; None unless the rules' powers are mixed

@@ -33,6 +33,7 @@ def presolve(terms: Terms, initial: Float[np.ndarray, " atoms"]) -> tuple[Int[np
         couplings=_couplings(terms, np.flatnonzero(binds & ~own)),
         knots=_knots(terms, np.flatnonzero(binds & own)),
         incidence=_incidence(terms, np.flatnonzero(binds & (terms.rule >= 0))),
+        in_pieces=own if 0 < terms.squared.sum() < len(terms.squared) else None,
     )
 
 
@@ -63,8 +64,9 @@ def _substitute_ties(terms: Terms, equalities: Rows) -> tuple[Int[np.ndarray, " 
         ties = coo_array((np.ones(len(first)), ends), (len(variable), len(variable)))
         variable = connected_components(ties, directed=False)[1]
         entries = matrix.data, variable[matrix.indices], matrix.indptr
+    count = rounded_up(int(variable.max(initial=0)) + 2)  # the last is spare, for a stack's padded targets
     changed = len(first) > 0 or not matrix.data.all()
-    matrix = csr_array(entries, (len(terms.rule), rounded_up(int(variable.max(initial=0)) + 1)), copy=changed)
+    matrix = csr_array(entries, (len(terms.rule), count), copy=changed)
     if changed:
         matrix.sum_duplicates()
         matrix.eliminate_zeros()

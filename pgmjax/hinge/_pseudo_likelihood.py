@@ -1,5 +1,7 @@
 """Each variable's density given all the others, normalised by quadrature."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,11 +15,10 @@ from ._solve import conditions_of
 from ._sparse import multiply
 from ._xla import add_at, take
 
-GRID = np.linspace(0, 1, 10)
-MOST_ZOOMS = 12
-NEGLIGIBLE_ENERGY = 15.0
+HALVINGS = 18
+NEGLIGIBLE_ENERGY = 12.0
 """This far above its least energy, a density adds nothing to its integral."""
-NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
+NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
 NARROWEST = 1e-4
 """A variable that hard rules leave less room than this has no density, and is left out."""
 
@@ -29,15 +30,19 @@ def conditional_surprises(mrf: HingeMRF, state: State) -> Float[Array, " targets
     fixed = _Conditional(*lax.stop_gradient((mrf, state)))
     low, high = fixed.feasible_interval()
     has_room = high - low > NARROWEST
-    low, width = fixed.support(low, jnp.where(has_room, high, low + 1))
+    mode, ends = fixed.support(low, jnp.where(has_room, high, low + 1))
 
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-    def log_density(node: Float[Array, ""]) -> Variables:
-        return -conditional.energy(low + width * (node + 1) / 2)
+    def log_mass(node: tuple[Array, Array, Array]) -> Variables:
+        side, place, weight = node
+        span = ends[side] - mode
+        return jnp.log(weight * abs(span)) - conditional.energy(mode + place * span)
 
-    nodes, log_weights = (jnp.asarray(x, state.dtype) for x in (NODES, np.log(NODE_WEIGHTS / 2)))
-    log_mean = jax.nn.logsumexp(lax.map(log_density, nodes) + log_weights[:, None], axis=0)
-    surprise = conditional.energy(conditional.y) + log_mean + jnp.log(width)
+    places, weights = (np.tile(x / 2, 2).astype(state.dtype) for x in (NODES + 1, NODE_WEIGHTS))
+    sides = np.repeat(np.arange(2, dtype=np.int32), len(NODES))
+    surprise = conditional.energy(conditional.y) + jax.nn.logsumexp(
+        lax.map(log_mass, (sides, places, weights)), axis=0
+    )
     return take(jnp.where(has_room, surprise, 0), mrf.variable)
 
 
@@ -72,18 +77,21 @@ class _Conditional:
         high = high.at[self.variable].min(jnp.where(one_sided & is_ceiling, edge, 1).min(0))
         return low, high
 
-    def support(self, low: Variables, high: Variables) -> tuple[Variables, Variables]:
-        """The start and width of where the mass lies. The energy is convex, so ever finer grids find it."""
-        grid = jnp.asarray(GRID, low.dtype)
+    def support(self, low: Variables, high: Variables) -> tuple[Variables, Float[Array, "2 variables"]]:
+        """The mode, often a kink, and where the mass ends on each side. Quadrature wants smooth spans."""
+        mode = _bisect(lambda t: jax.jvp(self.energy, [t], [jnp.ones_like(t)])[1] < 0, low, high)
+        level = self.energy(mode) + NEGLIGIBLE_ENERGY
+        return mode, lax.map(
+            lambda end: _bisect(lambda t: self.energy(t) <= level, mode, end), jnp.stack([low, high])
+        )
 
-        def zoom(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            low, width, _, count = state
-            energies = lax.map(lambda share: self.energy(low + share * width), grid)
-            matters = energies <= energies.min(0, keepdims=True) + NEGLIGIBLE_ENERGY
-            first = jnp.maximum(jnp.where(matters, grid[:, None], 1).min(0) - grid[1], 0)
-            kept = jnp.minimum(jnp.where(matters, grid[:, None], 0).max(0) + grid[1], 1) - first
-            return low + first * width, kept * width, kept.min(), count + 1
 
-        start = low, high - low, jnp.zeros((), low.dtype), jnp.int32(0)
-        low, width, *_ = lax.while_loop(lambda state: (state[2] < 0.5) & (state[3] < MOST_ZOOMS), zoom, start)
-        return low, width
+def _bisect(holds: Callable[[Variables], Array], inside: Variables, outside: Variables) -> Variables:
+    """Just past where a condition stops holding, on the way from `inside` to `outside`."""
+
+    def halve(_: Array, ends: tuple[Variables, Variables]) -> tuple[Variables, Variables]:
+        middle = (ends[0] + ends[1]) / 2
+        held = holds(middle)
+        return jnp.where(held, middle, ends[0]), jnp.where(held, ends[1], middle)
+
+    return lax.fori_loop(0, HALVINGS, halve, (inside, outside))[1]

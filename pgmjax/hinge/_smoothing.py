@@ -17,11 +17,14 @@ from ._xla import add_at, take
 def smoothed(mrf: HingeMRF, width: Float[ArrayLike, ""]) -> HingeMRF:
     """Each linear hinge becomes Huber's: a squared hinge that grows linearly beyond `width`.
 
-    Presolve's pieces cannot take knots that depend on the width, so each ground rule gets a term.
+    Presolve's pieces cannot take knots that depend on the width, so every ground rule gets a term,
+    apart from the squared ones that the pieces hold.
     """
-    width = jax.lax.stop_gradient(jnp.asarray(width, mrf.weights.dtype))
+    width = jnp.asarray(width, mrf.weights.dtype)
     plan = mrf.plan._replace(
-        squared=jnp.ones_like(mrf.plan.squared), couplings=_couplings(mrf, width), knots=_no_knots(mrf)
+        squared=jnp.ones_like(mrf.plan.squared),
+        couplings=_couplings(mrf, width),
+        knots=_squared_knots(mrf) if 2 in mrf.powers else _no_knots(mrf),
     )
     weights = jnp.where(mrf.squared, mrf.weights, mrf.weights / (2 * width))
     return replace(mrf, weights=weights, plan=plan, powers=frozenset({2}))
@@ -40,6 +43,8 @@ def _couplings(mrf: HingeMRF, width: Float[Array, ""]) -> Couplings:
     )
     kind, position = jnp.pad(terms.rule, (0, 1), constant_values=EQUALITY), jnp.arange(count, dtype=jnp.int32)
     rule, origin = jnp.where(kind < 0, hard + (not has_hard), kind), None
+    if (in_pieces := mrf.plan.in_pieces) is not None:
+        rule = jnp.where(jnp.pad(in_pieces, (0, 1)) & take(mrf.plan.squared, rule), hard + 1, rule)
     if has_hard:
         is_hard = jnp.stack([kind < 0, kind == EQUALITY])
         origin = jnp.where(is_hard, position, -1)
@@ -59,6 +64,12 @@ def _couplings(mrf: HingeMRF, width: Float[Array, ""]) -> Couplings:
         rule=rule,
         reach=jnp.where(take(mrf.plan.squared, rule[:count]), jnp.inf, width),
     )
+
+
+def _squared_knots(mrf: HingeMRF) -> Knots:
+    knots, squared = mrf.plan.knots, mrf.plan.squared
+    rule = jnp.where(take(squared, knots.rule), knots.rule, len(mrf.weights) + 1)
+    return knots._replace(rule=rule, constant=jnp.where(squared, knots.constant, 0))
 
 
 def _no_knots(mrf: HingeMRF) -> Knots:

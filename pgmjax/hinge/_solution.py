@@ -28,11 +28,12 @@ EXPLANATIONS = {
     Status.infeasible: "the problem is infeasible: its hard rules, with any evidence, cannot all hold",
     Status.ill_conditioned: (
         "the problem is too ill-conditioned to certify: on some atom, one weight is lost in the rounding of "
-        "another over 1e11 times larger. Make the largest weights hard rules, or the smallest 0"
+        "another that, with their coefficients, is over 1e11 times larger. "
+        "Make the largest weights hard rules, or the smallest 0"
     ),
     Status.invalid_input: (
         "invalid input: weights must be finite and not negative, inputs must lie in [0, 1], "
-        "and evidence must lie in [0, 1] or be NaN"
+        "evidence must lie in [0, 1] or be NaN, and a traced smoothing must be positive"
     ),
 }
 

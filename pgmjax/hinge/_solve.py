@@ -63,7 +63,7 @@ def conditions_of(mrf: HingeMRF, evidence: State | None) -> Conditions:
     count, dtype = len(mrf.plan.initial), mrf.weights.dtype
     held = jnp.full(count, jnp.nan, dtype)
     if evidence is not None:  # atoms that hard rules make equal share a variable
-        given = ~jnp.isnan(evidence)
+        given = ~(jnp.isnan(evidence) | mrf.is_padding)
         atoms = add_at(count, mrf.variable, given.astype(dtype))
         mean = add_at(count, mrf.variable, jnp.where(given, evidence, 0)) / jnp.maximum(atoms, 1)
         held = jnp.where(atoms > 0, mean, held)
@@ -90,7 +90,8 @@ def _begin(
             jnp.where(start.has_state, jnp.nan_to_num(warm.astype(held.dtype)), cold)
             for warm, cold in zip(start.state, (primal, dual, boost), strict=True)
         )
-        boost, epoch = jnp.clip(boost, 1 / WARM_BOOST, WARM_BOOST), steps  # it may be the answer already
+        boost = jnp.clip(boost, 1 / WARM_BOOST, WARM_BOOST)
+        epoch = jnp.where(start.status == Status.converged, 0, epoch)  # it may be the answer already
     elif start is not None:
         primal = primal.at[mrf.variable].set(jnp.clip(jnp.nan_to_num(start), 0, 1).astype(held.dtype))
     iterate = Iterate(jnp.where(jnp.isnan(held), primal, held), dual, boost)

@@ -30,12 +30,11 @@ def stack(mrfs: Sequence[HingeMRF], *, like: HingeMRF | None = None) -> HingeMRF
     _check_alike(relatives)
     if any(mrf.is_stack or np.ndim(x) > 1 for mrf in mrfs for x in (mrf.weights, *mrf.inputs.values())):
         raise InputError("expected single graphs; one of these is a batch already")
-    shared = {
-        "powers": frozenset().union(*(mrf.powers for mrf in relatives)),
-        "hard_rules_overlap": any(mrf.hard_rules_overlap for mrf in relatives),
-    }
-    members = [replace(_in_one_layout(jax.tree.map(np.asarray, mrf)), **shared) for mrf in mrfs]
-    sizes = _common_sizes(members) if like is None else replace(_sizes_of(like), **shared)
+    overlap = any(mrf.hard_rules_overlap for mrf in relatives)
+    members = [
+        replace(_in_one_layout(jax.tree.map(np.asarray, mrf)), hard_rules_overlap=overlap) for mrf in mrfs
+    ]
+    sizes = _common_sizes(members) if like is None else replace(_sizes_of(like), hard_rules_overlap=overlap)
     for number, member in enumerate(members):
         if not jax.tree.all(jax.tree.map(lambda x, size: _length(x) <= size, member, sizes)):
             raise InputError(
@@ -50,7 +49,8 @@ def _check_alike(mrfs: Sequence[HingeMRF]) -> None:
     for mrf in mrfs:
         check_model(mrf)
     kinds = {
-        f"{mrf.weights.shape[-1]} {mrf.weights.dtype} weight(s) and inputs {sorted(mrf.inputs)}"
+        f"{mrf.weights.shape[-1]} {mrf.weights.dtype} weight(s), powers {sorted(mrf.powers)} "
+        f"and inputs {sorted(mrf.inputs)}"
         for mrf in mrfs
     }
     if len(kinds) > 1:
@@ -96,26 +96,19 @@ def _in_one_layout(mrf: HingeMRF) -> HingeMRF:
         if couplings.origin is None
         else couplings.origin,
     )
-    # The last variable and the last piece must be spare, for the padded targets.
-    spare = int(len(mrf.plan.initial) == mrf.variable.max(initial=0) + 1)
-    knots = knots._replace(
-        **{
-            name: np.append(getattr(knots, name), np.full(spare, len(knots.start), np.int32))
-            for name in ("first", "last")
-        },
+    knots = knots._replace(  # the last piece is left for the variables that padding adds
         **{
             name: _lengthened(getattr(knots, name), len(knots.start) + 1, x)
             for name, x in _SPARE_PIECE.items()
         },
         search_depth=np.zeros((), np.int32) if knots.search_depth is None else knots.search_depth,
     )
-    initial = _lengthened(mrf.plan.initial, len(knots.first), 0)
     return replace(
         mrf,
         terms=mrf.terms._replace(
             coefficient=mrf.terms.coefficient.astype(dtype), inputs=input_chunks(mrf.terms.inputs)
         ),
-        plan=mrf.plan._replace(initial=initial, couplings=couplings, knots=knots),
+        plan=mrf.plan._replace(couplings=couplings, knots=knots),
     )
 
 

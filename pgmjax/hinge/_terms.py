@@ -1,6 +1,7 @@
 """Ground rules as a sparse matrix on the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -49,8 +50,17 @@ def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
     return cast(csr_array, vstack(matrices, "csr"))
 
 
+@contextmanager
+def numbers_expected(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what}: expected an array of numbers, but {error}") from None
+
+
 def check_weights(weights: ArrayLike, count: int | None = None) -> Float[np.ndarray, "*batch rules"]:
-    values = np.asarray(weights, float)
+    with numbers_expected("the weights"):
+        values = np.asarray(weights, float)
     if count is not None and values.shape != (count,):
         raise InputError(
             f"expected {count} weight(s), one for each weighted rule; found shape {values.shape}"
@@ -63,7 +73,8 @@ def check_weights(weights: ArrayLike, count: int | None = None) -> Float[np.ndar
 
 
 def check_unit_interval(values: ArrayLike, name: str, allow_nan: bool = False) -> None:
-    values = np.asarray(values, float)
+    with numbers_expected(name):
+        values = np.asarray(values, float)
     if len(bad := np.argwhere((values < 0) | (values > 1) | (np.isnan(values) & (not allow_nan)))):
         raise InputError(
             f"{name} must lie in [0, 1]{' or be NaN' * allow_nan}; "

@@ -1,5 +1,7 @@
 """Checks on the truth that a model learns from."""
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -16,17 +18,27 @@ NO_LABELS = (
 
 
 def as_truth(mrf: HingeMRF, truth: Float[ArrayLike, "*batch targets"], throw: bool = True) -> State:
-    """Traced truth is checked when it runs, and only if `throw`."""
+    """With NaN for padding. Bad truth that is traced raises when it runs, or else leaves no labels."""
     check_model(mrf)
-    if not is_traced(truth):
-        if mrf.is_stack and isinstance(truth, list | tuple):
-            truth = mrf.pad(truth)
-        check_unit_interval(truth, "the truth", allow_nan=True)
-        if np.isnan(np.asarray(truth, float)).all():
-            raise InputError(NO_LABELS)
-        return mrf.as_state(truth, "truth")
-    state = mrf.as_state(truth, "truth")
-    if throw:
-        state = eqx.error_if(state, (state < 0) | (state > 1), "the truth must lie in [0, 1] or be NaN")
-        state = eqx.error_if(state, jnp.isnan(state).all(), NO_LABELS)
-    return state
+    traced = is_traced(truth)
+    state = mrf.as_state(truth if traced else _checked_on_host(mrf, truth), "truth")
+    if mrf.is_stack or is_traced(mrf.variable):  # under `vmap`, a member of a stack looks like any model
+        state = jnp.where(*jnp.broadcast_arrays(mrf.is_padding, jnp.nan, state))
+    if not traced:
+        return state
+    outside = jnp.any((state < 0) | (state > 1))
+    if not throw:
+        return jnp.where(outside, jnp.nan, state)
+    state = eqx.error_if(state, outside, "the truth must lie in [0, 1] or be NaN")
+    return eqx.error_if(state, jnp.isnan(state).all(), NO_LABELS)
+
+
+def _checked_on_host(mrf: HingeMRF, truth: Any) -> Any:
+    if mrf.is_stack and isinstance(truth, list | tuple):
+        truth = mrf.pad(truth)
+    elif np.ma.isMaskedArray(truth):
+        truth = truth.astype(float).filled(np.nan)
+    check_unit_interval(truth, "the truth", allow_nan=True)
+    if np.isnan(np.asarray(truth, float)).all():
+        raise InputError(NO_LABELS)
+    return truth
