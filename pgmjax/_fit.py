@@ -23,8 +23,8 @@ OPTIMIZER = optax.partition(
 )
 SLOWED = 0.02
 """However small its gains, a run goes on while the latest are this share of all. It may just be slow."""
-FIRST_GAIN_PATIENCE = 5
-"""How many times longer to wait for the first gain, which a warm-up or an overshoot may delay."""
+UNSETTLED_PATIENCE = 4
+"""How many times longer to wait before the first gain, and while the loss swings above its best."""
 NO_GAIN = (
     "no step improved on the starting model. If it is not the best already, the learning rate is too large, "
     "or the loss has no gradient: a MAP state that linear hinges hold needs smoothing=0.1"
@@ -93,27 +93,29 @@ def fit(
         raise InputError(f"expected an optimiser, such as `optax.adam(0.1)`; found {optimizer!r}")
     with Progress("learning") as progress:
         training, status = _begin(objective, optimizer, off_zero(params, rest)), Status.out_of_steps
-        values, records, least = [], [], math.inf  # a record is the least regularised loss so far
+        values, totals, least = [], [], math.inf  # without and with the regulariser
         while len(values) < max_steps and status != Status.converged:
             current = training.params
             training, value, total, waited = _checked_step(objective, optimizer, training, len(values) + 1)
             if total < least:
                 least, params = total, current
             values.append(value)
-            if not (waited and records):
-                records.append(least)
-            if _has_stalled(records, tolerance, patience):
+            if not (waited and totals):
+                totals.append(total)
+            if _has_stalled(totals, tolerance, patience):
                 status = Status.converged
             progress.detail = f"{bar(len(values) / max_steps)} step {len(values)}, loss {value:.6g}"
-    if status == Status.converged and records[-1] == records[0]:
+    if status == Status.converged and least == totals[0]:
         warn(NO_GAIN)
     return FitResult(combine(params, rest), np.array(values), status)
 
 
-def _has_stalled(records: list[float], tolerance: float, patience: int) -> bool:
-    if len(records) <= patience * (FIRST_GAIN_PATIENCE if records[-1] == records[0] else 1):
-        return False
-    return records[-patience - 1] - records[-1] <= min(tolerance, SLOWED * (records[0] - records[-1]))
+def _has_stalled(totals: list[float], tolerance: float, patience: int) -> bool:
+    records = np.minimum.accumulate(totals)
+    has_settled = records[-1] < records[0] and max(totals[-2:]) - records[-1] <= tolerance
+    window = patience if has_settled else UNSETTLED_PATIENCE * patience
+    enough = min(tolerance, SLOWED * (records[0] - records[-1]))
+    return len(records) > window and records[-window - 1] - records[-1] <= enough
 
 
 def _begin(objective: Objective, optimizer: optax.GradientTransformation, params: PyTree) -> _Training:
