@@ -73,7 +73,7 @@ def compare(name: str, seed: int, linear: bool, folder: Path) -> Outcome:
     psl = run(
         ["timeout", str(PSL_LIMIT_SECONDS), *python("benchmarks.run_psl", config, folder / "psl", "INFO")]
     )
-    found = re.search(rf"Evaluation results.*{goal.psl_label}: ([\d.]+)", psl.output)
+    found = re.search(rf"Evaluation results.* {goal.psl_label}: ([\d.]+)", psl.output)
     steps = len(json.loads(path.read_text())["learning"]["losses"])
     return Outcome(name, seed, start, found and float(found[1]), score(), steps, psl.seconds, first, second)
 

@@ -20,8 +20,11 @@ from ._startup import compiling_roughly, wait_for_jax
 if TYPE_CHECKING:
     from .._fit import FitResult
 
-SMALL_PROBLEM = 4096
-"""Up to this many variables and terms, all the training steps take far less time than compiling them."""
+SMALL_PROBLEM, SMALL_INFERENCE = 4096, 50_000
+"""With this few presolved variables and terms, training takes far less time than compiling it.
+
+The setting that trades one for the other is global, so inference too must have few ground rules.
+"""
 
 
 class Learning:
@@ -37,12 +40,12 @@ class Learning:
         if not len(self.program.weights):
             raise InputError("there is nothing to learn: no rule has a weight")
 
-    def run(self) -> dict[str, Any]:
+    def run(self, inference_rules: int = 0) -> dict[str, Any]:
         """Learn, save the rules, and return what the report says of it."""
         started, grounding = time.perf_counter(), self._ground()
         unused = ", ".join(learner_options(self.project.unused_options()))
         _say(f"learning with {self.learner}" + (f"; unused learner options: {unused}" if unused else ""))
-        weights, result = self._fit(grounding)
+        weights, result = self._fit(grounding, inference_rules)
         learned = self.program.with_weights(weights)
         if self.path:
             learned.save(self.path)
@@ -72,7 +75,9 @@ class Learning:
         _ = grounding.presolved  # needs no JAX, so it overlaps with the import
         return grounding
 
-    def _fit(self, grounding: Grounding) -> tuple[Float[np.ndarray, " rules"], "FitResult"]:
+    def _fit(
+        self, grounding: Grounding, inference_rules: int
+    ) -> tuple[Float[np.ndarray, " rules"], "FitResult"]:
         wait_for_jax()
         from .. import ADMM, fit, losses
         from .._objective import TRAINING_TOLERANCE
@@ -83,7 +88,8 @@ class Learning:
         own = np.array([rule.weight is not None for rule, solved in pairs if solved.weight is not None])
         solver = ADMM(tolerance=TRAINING_TOLERANCE, max_steps=self.max_steps)
         loss = partial(getattr(losses, self.learner.loss), solver=solver)
-        with compiling_roughly() if problem_size(grounding.mrf) <= SMALL_PROBLEM else nullcontext():
+        is_small = problem_size(grounding.mrf) <= SMALL_PROBLEM and inference_rules <= SMALL_INFERENCE
+        with compiling_roughly() if is_small else nullcontext():
             result = fit(grounding.mrf, grounding.truth, loss=loss, learn={"weights": own})
         return np.asarray(result.model.weights)[own], result
 

@@ -36,20 +36,13 @@ def run(flags: argparse.Namespace) -> None:
         learning = Learning(project, flags, destinations.folder)
         report["learning"], grounding = _learn_for_inference(learning, project, flags)
 
-    unused = [
-        flag for flag in UNUSED_FLAGS if getattr(flags, flag[2:]) is not None
-    ] + project.unused_options()
-    report["unused_options"], said = unused, learner_options(unused) if "learn" in phases else []
-    if harmless := [name for name in unused if name not in said]:
-        print(f"pgmjax: unused, as they cannot change the answer: {', '.join(harmless)}", file=sys.stderr)
-
+    report["unused_options"] = _list_unused(project, flags, "learn" in phases)
     results = infer(grounding, flags, destinations) if grounding else None
     files = results.files if results else {}
     if flags.report:
         report |= results.report if results else {}
-        report["seconds"] = (grounding.seconds if grounding else {}) | {
-            "total": time.perf_counter() - started
-        }
+        seconds = grounding.seconds if grounding else {}
+        report["seconds"] = seconds | {"total": time.perf_counter() - started}
         files[Path(flags.report)] = json.dumps(report, indent=2) + "\n"
     write_texts(files)
     if results:
@@ -64,6 +57,16 @@ def _learn_for_inference(
     grounding = ground(project.with_weights(learning.program.weights), flags)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(warm_up, grounding)
-        report = learning.run()
+        report = learning.run(grounding.ground_rules)
     rules = project.options().rules_to_solve(project.with_weights(report["weights"]).program.rules)
     return report, grounding.with_weights(weights_of(rules))
+
+
+def _list_unused(project: Project, flags: argparse.Namespace, has_learned: bool) -> list[str]:
+    """Says which flags and options went unused, apart from the learner's, which learning has listed."""
+    unused = [flag for flag in UNUSED_FLAGS if getattr(flags, flag[2:]) is not None]
+    unused += project.unused_options()
+    listed = learner_options(unused) if has_learned else []
+    if harmless := [name for name in unused if name not in listed]:
+        print(f"pgmjax: unused, as they cannot change the answer: {', '.join(harmless)}", file=sys.stderr)
+    return unused

@@ -73,37 +73,40 @@ def find_active_set(plan: Plan, conditions: Conditions, point: Point) -> ActiveS
     (y, u), couplings, incidence = point, plan.couplings, plan.incidence
     inward = conditions._replace(inputs=jnp.clip(conditions.inputs, NUDGE, 1 - NUDGE))
     hinges, sides, offset, _ = weighted(plan, inward)
-    own, residual = _own_residuals(plan.knots, y), multiply(couplings, y) + offset
-    kink = jnp.where(own == 0, hinges[..., 0], 0)
-    bend = jnp.where(
-        jnp.stack([(own[:, 0] > 0) | (plan.knots.start == 0), own[:, 1] >= 0], axis=1), 2 * hinges[..., 1], 0
-    )
-    kink, curvature = (add_at(len(y), plan.knots.variable, x[:, 0] + x[:, 1]) for x in (kink, bend))
-
+    residual = multiply(couplings, y) + offset
     positive = jnp.where(u == 0, residual > 0, u > 0)
     weight = jnp.where(positive, *sides)
     bounds = sides if couplings.origin is None else jnp.where(couplings.origin >= 0, jnp.inf, sides)
     at_kink = (u < SATURATED * bounds[0]) & (-u < SATURATED * bounds[1])
     stretched = weight > 0 if couplings.reach is None else abs(u) < SATURATED * 2 * weight * couplings.reach
     taut = jnp.where(couplings.squared, stretched, at_kink)
-    stiffness, inside = jnp.where(taut & couplings.squared, 2 * weight, 0), (y > 0) & (y < 1)
+    stiffness = jnp.where(taut & couplings.squared, 2 * weight, 0)
+
+    (slope, kink, curvature), inside = _own_shape(plan.knots, hinges, y), (y > 0) & (y < 1)
     if couplings.inputs is not None:  # a variable that only touches its bound follows an input away from it
-        slopes = jnp.where(own > 0, hinges[..., 0] + 2 * own * hinges[..., 1], 0)
         duals = jnp.where(stiffness > 0, stiffness * residual, u)
-        force = add_at(len(y), plan.knots.variable, slopes[:, 0] - slopes[:, 1])
-        force += multiply_chunks(couplings.transposed, duals, len(y))
+        force = slope + multiply_chunks(couplings.transposed, duals, len(y))
         inside |= jnp.where(y > 0, force >= 0, force <= 0)
+    pulls = take(conditions.weights, incidence.rule) * incidence.strength
     return ActiveSet(
         free=jnp.isnan(conditions.held) & inside & (kink == 0),
         curvature=curvature,
-        degree=add_at(
-            len(y), incidence.variable, take(conditions.weights, incidence.rule) * incidence.strength
-        ),
+        degree=add_at(len(y), incidence.variable, pulls),
         positive=positive,
         taut=taut,
         pressing=~taut & ((u != 0) | (weight == 0)),
         stiffness=stiffness,
     )
+
+
+def _own_shape(knots: Knots, hinges: Float[Array, "pieces 2 2"], y: Variables) -> list[Variables]:
+    """Each variable's own cost at `y`: its slope, the jump in that slope, and its curvature."""
+    own, linear, squared = _own_residuals(knots, y), hinges[..., 0], hinges[..., 1]
+    slope, kink = jnp.where(own > 0, linear + 2 * own * squared, 0), jnp.where(own == 0, linear, 0)
+    # A knot belongs to the piece below it, if there is one.
+    bend = jnp.where(jnp.stack([(own[:, 0] > 0) | (knots.start == 0), own[:, 1] >= 0], 1), 2 * squared, 0)
+    by_piece = slope[:, 0] - slope[:, 1], kink[:, 0] + kink[:, 1], bend[:, 0] + bend[:, 1]
+    return [add_at(len(y), knots.variable, part) for part in by_piece]
 
 
 def lagrangian(plan: Plan, active: ActiveSet, conditions: Conditions, point: Point) -> Scalar:

@@ -18,9 +18,7 @@ def batch_axis(values: jax.Array | Solution | None) -> int | None:
 
 
 def over_batch(function: Callable[..., Result], arguments: tuple[Any, ...], axes: tuple[Any, ...]) -> Result:
-    """`vmap`, or a plain call if nothing has a batch axis."""
-    if not jax.tree.leaves(axes):
-        return function(*arguments)
+    """`vmap`, with a plain message where its own would list every array of the model."""
     batched = jax.tree.map(lambda axis, x: axis if axis is None else x, axes, arguments, is_leaf=_is_none)
     if len(sizes := sorted({len(leaf) for leaf in jax.tree.leaves(batched)})) > 1:
         raise InputError(f"the batches differ in size: {' and '.join(map(str, sizes))}")

@@ -55,9 +55,8 @@ def differentiable(
     """The same solution, with its value and energy as functions of the model and the evidence."""
     disjoint = 1 not in mrf.powers and not mrf.hard_rules_overlap
     slack = LOOSE if disjoint and problem_size(mrf) > LARGE_PROBLEM else TIGHT
-    settings = _Settings(
-        min(max(slack * solver.tolerance, TANGENT_TOLERANCE), 0.1), step_limit(mrf, solver), disjoint, throw
-    )
+    tolerance = min(max(slack * solver.tolerance, TANGENT_TOLERANCE), 0.1)
+    settings = _Settings(tolerance, step_limit(mrf, solver), disjoint, throw)
     value, energy = _value_and_energy(mrf, evidence, solution, settings)
     if mrf.powers == {1}:
         value = warning_if_differentiated(value, mrf.weights)
@@ -72,9 +71,8 @@ def _value_and_energy(
     conditions = jax.tree.map(lambda x: jnp.where(solution.has_state, x, 0), conditions_of(mrf, evidence))
     plan, fixed = lax.stop_gradient((mrf.plan, conditions))
     point = solution.state.primal, certified_duals(plan, fixed, solution.state[:2])
-    (y, _), energy = _optimum(
-        settings, (conditions, mrf.plan.couplings.reach), _Found(plan, point, solution.energy)
-    )
+    causes = conditions, mrf.plan.couplings.reach
+    (y, _), energy = _optimum(settings, causes, _Found(plan, point, solution.energy))
     value = take(with_evidence(y, conditions.held), mrf.variable)
     return jnp.where(solution.has_state, value, solution.value), energy
 
@@ -102,10 +100,7 @@ def _optimum_jvp(settings: _Settings, primals: Any, tangents: Any) -> Any:
         return jax.jvp(lambda p: value_and_slope(causes, p)[1], [point], [move])[1]
 
     invert = partial(_invert, found.plan, active, settings)
-    forward, backward = (
-        partial(invert, TANGENT_TOLERANCE),
-        partial(invert, settings.tolerance),
-    )
+    forward, backward = partial(invert, TANGENT_TOLERANCE), partial(invert, settings.tolerance)
     move = lax.custom_linear_solve(hessian, imbalance, forward, backward, symmetric=True)
     return (point, energy), (jax.tree.map(jnp.negative, move), energy_change)
 

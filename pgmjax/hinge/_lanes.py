@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool, Int
 
 from ._loop import Limits, Run, advance
 from ._plan import Plan
@@ -25,6 +26,9 @@ CPU_ENTRIES = 2**21
 """The most terms times lanes, beyond which a step no longer runs from the cache."""
 HEAD_START_STEPS, SETTLED = 120, 1e-3
 """The head start ends after this many steps, or when few members still move this far in an epoch."""
+
+_Rough = tuple[Iterate, Int[Array, ""], Bool[Array, " lanes"]]
+"""The iterate, its steps, and the members that still move."""
 
 
 @jax.jit(static_argnames="method")
@@ -47,7 +51,7 @@ def _batching_rule(method: Method, size: int, batched: list[Any], *arguments: An
             run = _in_lanes(plan, conditions, run, limits, method, lanes)
         else:
 
-            def member(index: jax.Array) -> Run:
+            def member(index: Int[Array, ""]) -> Run:
                 chosen = jax.tree.map(lambda has, x: x[index] if has else x, tuple(batched), arguments)
                 return advance_batchable(*chosen, method)
 
@@ -80,26 +84,21 @@ def _head_start(plan: Plan, conditions: Conditions, run: Run, limits: Limits, me
     is_new, length = (run.status == RUNNING) & (run.steps == 0), method.epoch_length(jnp.int32(0))
     conditions, start = jax.tree.map(lambda x: x.astype(jnp.float32), (conditions, run.iterate))
     problem = pose(plan, conditions)
-    prepared = method.prepare(problem)
+    prepared, most_steps = method.prepare(problem), jnp.minimum(HEAD_START_STEPS, limits.max_steps // 2)
 
-    def epoch(state: tuple[Iterate, jax.Array, jax.Array]) -> tuple[Iterate, jax.Array, jax.Array]:
+    def epoch(state: _Rough) -> _Rough:
         before, steps, _ = state
         after = method.run_epoch(problem, prepared, before, length)
         return after, steps + length, is_new & (abs(after.primal - before.primal).max(0) > SETTLED)
 
-    def is_worth_more(state: tuple[Iterate, jax.Array, jax.Array]) -> jax.Array:
+    def is_worth_more(state: _Rough) -> Bool[Array, ""]:
         _, steps, moving = state
-        return (8 * moving.sum() > len(moving)) & (
-            steps + length <= jnp.minimum(HEAD_START_STEPS, limits.max_steps // 2)
-        )
+        return (8 * moving.sum() > len(moving)) & (steps + length <= most_steps)
 
     end, steps, _ = lax.while_loop(is_worth_more, epoch, (start, jnp.int32(0), is_new))
     kept = is_new & (steps > 0) & jnp.isfinite(sum(part.sum(0) for part in end))
-    iterate = Iterate(
-        *(
-            jnp.where(kept[None], new.astype(old.dtype), old)
-            for new, old in zip(end, run.iterate, strict=True)
-        )
+    iterate = jax.tree.map(
+        lambda new, old: jnp.where(kept[None], new.astype(old.dtype), old), end, run.iterate
     )
     return run._replace(
         iterate=iterate, steps=jnp.where(kept, steps, run.steps), epoch=jnp.where(kept, 0, run.epoch)

@@ -166,9 +166,12 @@ class HingeMRF(eqx.Module):
     def each(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(self, *arguments)`, mapped over any batch. The arguments are states or solutions."""
         weights, inputs = jax.tree.map(batch_axis, (self.weights, self.inputs))
-        axes = jax.tree.map(lambda _: 0 if self.is_stack else None, self)
-        axes = replace(axes, weights=weights, inputs=inputs)
-        return over_batch(function, (self, *arguments), (axes, *map(batch_axis, arguments)))
+        if not jax.tree.leaves(axes := (weights, inputs, *map(batch_axis, arguments))):
+            return function(self, *arguments)
+        own = replace(
+            jax.tree.map(lambda _: 0 if self.is_stack else None, self), weights=weights, inputs=inputs
+        )
+        return over_batch(function, (self, *arguments), (own, *axes[2:]))
 
     def _as_values(self, values: ArrayLike, count: int, what: str) -> Float[Array, "*batch count"]:
         with numbers_expected(what):

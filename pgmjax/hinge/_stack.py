@@ -12,6 +12,8 @@ from ._layout import NARROW, Block, Chunks, rounded_up
 from ._mrf import HingeMRF, check_model
 from ._terms import INEQUALITY
 
+_SPARE_PIECE = {"variable": 0, "start": 0, "end": 1, "is_last": True}
+
 
 def stack(mrfs: Sequence[HingeMRF], *, like: HingeMRF | None = None) -> HingeMRF:
     """Groundings of one program as a batch, for `map_state`, the losses, `fit` or `jax.vmap`.
@@ -86,21 +88,18 @@ def _in_one_layout(mrf: HingeMRF) -> HingeMRF:
     def input_chunks(chunks: Chunks | None) -> Chunks | None:
         return _rechunked([chunks] if chunks else [], 1, dtype) if mrf.inputs else None
 
+    no_origin = np.full((2, len(couplings.offset)), -1, np.int32)
     couplings = couplings._replace(
         blocks=(),
         long_rows=_rechunked(rows, NARROW, dtype),
         transposed=_rechunked([couplings.transposed], NARROW, dtype),
         inputs=input_chunks(couplings.inputs),
         kinks=np.zeros(0, np.int32) if couplings.kinks is None else couplings.kinks,
-        origin=np.full((2, len(couplings.offset)), -1, np.int32)
-        if couplings.origin is None
-        else couplings.origin,
+        origin=no_origin if couplings.origin is None else couplings.origin,
     )
-    knots = knots._replace(  # the last piece is left for the variables that padding adds
-        **{
-            name: _lengthened(getattr(knots, name), len(knots.start) + 1, x)
-            for name, x in _SPARE_PIECE.items()
-        },
+    pieces = len(knots.start) + 1  # the last is left for the variables that padding adds
+    knots = knots._replace(
+        **{name: _lengthened(getattr(knots, name), pieces, fill) for name, fill in _SPARE_PIECE.items()},
         search_depth=np.zeros((), np.int32) if knots.search_depth is None else knots.search_depth,
     )
     return replace(
@@ -110,9 +109,6 @@ def _in_one_layout(mrf: HingeMRF) -> HingeMRF:
         ),
         plan=mrf.plan._replace(couplings=couplings, knots=knots),
     )
-
-
-_SPARE_PIECE = {"variable": 0, "start": 0, "end": 1, "is_last": True}
 
 
 def _rechunked(parts: Sequence[Chunks], width: int, dtype: np.dtype) -> Chunks:
