@@ -74,7 +74,7 @@ class Objective(eqx.Module):
 
     def penalty(self, params: PyTree) -> Scalar | float:
         own = jax.tree.leaves(eqx.filter(params, is_own, is_leaf=is_own))
-        return sum((self.regularization.astype(leaf.dtype) * jnp.sum(leaf**2) for leaf in own), 0.0)
+        return sum((jnp.sum(leaf**2) * self.regularization.astype(leaf.dtype) for leaf in own), 0.0)
 
     def check(self, params: PyTree, solutions: list[Solution]) -> None:
         """Raises for a failed solve. Done on the host, because only there can the error name ground rules."""

@@ -37,7 +37,7 @@ def _checked_on_host(mrf: HingeMRF, truth: Any) -> Any:
     if mrf.is_stack and isinstance(truth, list | tuple):
         truth = mrf.pad(truth)
     elif np.ma.isMaskedArray(truth):
-        truth = truth.astype(float).filled(np.nan)
+        truth = np.ma.filled(truth.astype(float), np.nan)
     check_unit_interval(truth, "the truth", allow_nan=True)
     if np.isnan(np.asarray(truth, float)).all():
         raise InputError(NO_LABELS)
