@@ -9,19 +9,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Float, PyTree
 
 from . import losses
 from ._errors import InputError
 from ._parameters import combine, is_own
 from .hinge._admm import ADMM
+from .hinge._certificate import Scalar
 from .hinge._map_state import failure, map_state
 from .hinge._mrf import HingeMRF
 from .hinge._solution import Solution, Status
 from .hinge._solver import Solver
 from .hinge._truth import as_truth
 
-Scalar = Float[Array, ""]
 Loss = Callable[..., Scalar]
 
 TRAINING_TOLERANCE = 1e-3

@@ -23,6 +23,7 @@ __all__ = ["cross_entropy", "energy", "perceptron", "pseudo_likelihood", "square
 _Truth = Float[ArrayLike, "*batch targets"]
 _Loss = Float[Array, ""]
 _Solve = Callable[..., Solution]
+_Pointwise = Callable[[State, State], State]
 
 SMOOTHING = 0.1
 """The default for losses on the MAP state, which otherwise has no gradient in linear rules' weights."""
@@ -34,9 +35,7 @@ def squared_error(
     mrf: HingeMRF, truth: _Truth, *, solve: _Solve = map_state, throw: bool = True, **options: Any
 ) -> _Loss:
     """The mean squared error of the MAP state, over the labelled targets."""
-    truth = as_truth(mrf, truth, throw)
-    solution = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options)
-    return _if_solved(solution, _mean_over_labels(truth, lambda label, y: (y - label) ** 2, solution.value))
+    return _of_map_state(lambda label, y: (y - label) ** 2, mrf, truth, solve, throw, options)
 
 
 def cross_entropy(
@@ -48,9 +47,7 @@ def cross_entropy(
         true, false = (LEAST_PROBABILITY + (1 - 2 * LEAST_PROBABILITY) * x for x in (y, 1 - y))
         return -label * jnp.log(true) - (1 - label) * jnp.log(false)
 
-    truth = as_truth(mrf, truth, throw)
-    solution = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options)
-    return _if_solved(solution, _mean_over_labels(truth, surprise, solution.value))
+    return _of_map_state(surprise, mrf, truth, solve, throw, options)
 
 
 def energy(
@@ -85,6 +82,14 @@ def pseudo_likelihood(
     return _if_solved(solution, _mean_over_labels(truth, lambda _, surprise: surprise, surprises))
 
 
+def _of_map_state(
+    loss: _Pointwise, mrf: HingeMRF, truth: _Truth, solve: _Solve, throw: bool, options: dict[str, Any]
+) -> _Loss:
+    labels = as_truth(mrf, truth, throw)
+    solution = solve(mrf, throw=throw, **{"smoothing": SMOOTHING} | options)
+    return _if_solved(solution, _mean_over_labels(labels, loss, solution.value))
+
+
 def _given_truth(
     mrf: HingeMRF, truth: State, solve: _Solve, evidence: _Truth | None = None, **options: Any
 ) -> Solution:
@@ -93,7 +98,7 @@ def _given_truth(
     return solve(mrf, evidence=truth, **options)
 
 
-def _mean_over_labels(truth: State, loss: Callable[[State, State], State], values: State) -> _Loss:
+def _mean_over_labels(truth: State, loss: _Pointwise, values: State) -> _Loss:
     truth, values = jnp.broadcast_arrays(truth, values)
     labelled = ~jnp.isnan(truth)
     return jnp.mean(loss(jnp.where(labelled, truth, 0), values), where=labelled)
