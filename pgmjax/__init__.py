@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from ._fit import fit as fit
     from ._parameters import combine as combine
     from ._parameters import partition as partition
+    from ._status import Status as Status
     from .hinge._admm import ADMM as ADMM
     from .hinge._map_state import map_state as map_state
     from .hinge._mrf import HingeMRF as HingeMRF
     from .hinge._projected_gradient import ProjectedGradient as ProjectedGradient
     from .hinge._solution import Solution as Solution
-    from .hinge._solution import Status as Status
     from .hinge._stack import stack as stack
     from .psl._evaluators import Evaluator as Evaluator
     from .psl._grounding import Grounding as Grounding
@@ -40,7 +40,7 @@ _MODULES = {
     "ProjectedGradient": "hinge._projected_gradient",
     "Solution": "hinge._solution",
     "SolveError": "_errors",
-    "Status": "hinge._solution",
+    "Status": "_status",
     "combine": "_parameters",
     "fit": "_fit",
     "losses": "losses",

@@ -1,7 +1,8 @@
 """What pgmjax raises and warns."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -35,3 +36,11 @@ def some_of(examples: Sequence[str], total: int, separator: str = ", ") -> str:
     shown = examples[:EXAMPLES_SHOWN]
     rest = [f"and {total - len(shown):,} more"] if total > len(shown) else []
     return separator.join([*shown, *rest])
+
+
+@contextmanager
+def numbers_expected(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what}: expected an array of numbers, but {error}") from None

@@ -14,7 +14,8 @@ from ._errors import InputError, SolveError, warn
 from ._objective import Loss, Objective, Scalar
 from ._parameters import Learn, combine, is_own, off_zero, partition
 from ._progress import Progress, bar
-from .hinge._solution import Solution, Status
+from ._status import Status
+from .hinge._solution import Solution
 
 # Log weights are few and of order 1, so they take long steps with less momentum. A network's cannot.
 OPTIMIZER = optax.partition(

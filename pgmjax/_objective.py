@@ -14,11 +14,12 @@ from jaxtyping import Float, PyTree
 from . import losses
 from ._errors import InputError
 from ._parameters import combine, is_own
+from ._status import Status
 from .hinge._admm import ADMM
 from .hinge._certificate import Scalar
 from .hinge._map_state import failure, map_state
 from .hinge._mrf import HingeMRF
-from .hinge._solution import Solution, Status
+from .hinge._solution import Solution
 from .hinge._solver import Solver
 from .hinge._truth import as_truth
 

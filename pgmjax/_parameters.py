@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from ._errors import InputError
+from ._xla import add_at
 from .hinge._mrf import HingeMRF
-from .hinge._xla import add_at
 
 LARGEST_LOG_FACTOR = 10.0
 """How far a weight can move. Weights much further apart could not be certified."""

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._xla import add_at, spread, take
 from ._certificate import Scalar
 from ._pieces import Variables
 from ._plan import Knots, Plan
 from ._problem import Conditions, PerTerm, within_reach
 from ._sparse import multiply, multiply_chunks, shifted
-from ._xla import add_at, spread, take
 
 SATURATED = 1 - 1e-5
 """A dual has reached its bound at this share of it, which allows for float32's sums of weights."""

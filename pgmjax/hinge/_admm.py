@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
+from .._xla import in_loop, stored, totals
 from ._mrf import HingeMRF
 from ._pieces import Variables
 from ._problem import PerTerm, Problem
 from ._solution import Iterate
 from ._solver import Solver
-from ._xla import in_loop, stored, totals
 
 HARD_PENALTY = 0.3
 """A hard term starts at this share of the mean weight on its variables."""

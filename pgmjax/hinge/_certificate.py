@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._xla import stored, totals
 from ._pieces import Variables
 from ._problem import PerTerm, Problem, within_reach
-from ._xla import stored, totals
 
 Scalar = Float[Array, ""]
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .._xla import take
 from ._active_set import ActiveSet, Point, certified_duals, find_active_set, lagrangian, with_evidence
 from ._certificate import Scalar
 from ._hessian import solve_hessian
@@ -19,7 +20,6 @@ from ._problem import Conditions, PerTerm
 from ._solution import Solution
 from ._solve import conditions_of, problem_size, step_limit
 from ._solver import Solver
-from ._xla import take
 from ._zero_gradient import warning_if_differentiated
 
 # The linear system's relative residual, in units of the solver's tolerance. Where constraints are projected

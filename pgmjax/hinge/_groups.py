@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._xla import add_at, beside, take
 from ._pieces import Variables
 from ._plan import Couplings
 from ._problem import PerTerm
 from ._sparse import multiply_chunks
-from ._xla import add_at, beside, take
 
 PerGroup = Float[Array, " groups"]
 

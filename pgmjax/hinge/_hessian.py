@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._xla import in_loop, stored, take
 from ._active_set import ActiveSet, Point
 from ._certificate import Scalar
 from ._groups import Groups, find_groups
@@ -20,7 +21,6 @@ from ._pieces import Variables
 from ._plan import Couplings
 from ._problem import PerTerm
 from ._sparse import Entrywise, multiply, multiply_chunks
-from ._xla import in_loop, stored, take
 
 Converged = Bool[Array, ""]
 Krylov = Callable[[Callable[[Vector], Vector], Vector, Vector], tuple[Vector, Converged]]

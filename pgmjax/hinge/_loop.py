@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from .._status import Status
+from .._xla import in_loop
 from ._certificate import Certificate, Scalar, certify, hard_part, refutes
 from ._plan import Plan
 from ._problem import Conditions, Problem, pose
-from ._solution import RUNNING, Iterate, Status
+from ._solution import RUNNING, Iterate
 from ._solver import Method
-from ._xla import in_loop
 
 FIRST_REFUTATION = 60
 """Before this many steps, a broken hard rule is no reason to suspect the problem."""

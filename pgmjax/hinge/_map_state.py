@@ -9,16 +9,17 @@ from jax import lax
 from jaxtyping import ArrayLike, Float
 
 from .._errors import InputError, SolveError
+from .._status import Status
+from .._xla import is_traced
 from ._admm import ADMM
 from ._batch import batch_axis
 from ._conflicts import describe_conflict
 from ._derivative import differentiable
 from ._mrf import HingeMRF, State, check_model
 from ._smoothing import smoothed, smoothed_term_count
-from ._solution import EXPLANATIONS, Solution, Status, standing
+from ._solution import EXPLANATIONS, Solution, standing
 from ._solve import solve
 from ._solver import Solver
-from ._xla import is_traced
 
 
 def map_state(

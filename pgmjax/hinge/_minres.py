@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .._xla import stored, total, totals
 from ._certificate import Scalar
-from ._xla import stored, total, totals
 
 Vector = Float[Array, " n"]
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._errors import InputError
+from .._errors import InputError, numbers_expected
+from .._xla import add_at, is_traced, spread, take, to_device
 from ._batch import Result, batch_axis, over_batch
 from ._layout import Chunks, Stored, chunked, compact
 from ._plan import Plan
@@ -18,8 +19,7 @@ from ._precision import narrowed, narrowed_weights
 from ._presolve import hard_rules_overlap, presolve
 from ._sparse import shifted
 from ._term_names import Namer, keep_namer
-from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, numbers_expected, terms_from_arrays
-from ._xla import add_at, is_traced, spread, take, to_device
+from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
 
 State = Float[Array, "*batch targets"]
 Inputs = Mapping[str, Float[ArrayLike, "*batch rows"]]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .._xla import add_at, take
 from ._plan import Knots
-from ._xla import add_at, take
 
 Variables = Float[Array, " variables"]
 Choice = Int[Array, " variables"]

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._xla import add_at, beside, take, totals
 from ._pieces import Choice, Pieces, Variables, weigh_pieces
 from ._plan import Couplings, Plan
 from ._sparse import Entrywise, multiply, multiply_chunks, shifted
-from ._xla import add_at, beside, take, totals
 
 PerTerm = Float[Array, " terms"]
 

@@ -8,13 +8,13 @@ from jax import lax
 from jaxtyping import Array, Int
 
 from .._errors import InputError
+from .._xla import beside, in_loop, stored
 from ._groups import Groups, PerGroup, find_groups
 from ._mrf import HingeMRF
 from ._pieces import Variables
 from ._problem import PerTerm, Problem, within_reach
 from ._solution import Iterate
 from ._solver import Solver
-from ._xla import beside, in_loop, stored
 
 SHORTEST_EPOCH, EPOCH_GROWTH = 12, 4
 """Momentum starts afresh with each epoch, so epochs grow faster than ADMM's."""

@@ -8,12 +8,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from .._xla import add_at, take
 from ._active_set import weighted
 from ._mrf import HingeMRF, State
 from ._pieces import Variables, weigh_pieces
 from ._solve import conditions_of
 from ._sparse import multiply
-from ._xla import add_at, take
 
 HALVINGS = 18
 NEGLIGIBLE_ENERGY = 12.0

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from .._xla import add_at, take
 from ._layout import Block, Chunks
 from ._mrf import HingeMRF
 from ._plan import Couplings, Knots
 from ._terms import EQUALITY
-from ._xla import add_at, take
 
 
 @jax.jit

@@ -1,22 +1,12 @@
 """What a solve returns."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import equinox as eqx
 from jax.core import Tracer
 from jaxtyping import Array, Bool, Float, Int
 
-
-class Status(IntEnum):
-    """How a solve ended. Only `converged` is an answer."""
-
-    converged = 0
-    out_of_steps = 1
-    infeasible = 2
-    ill_conditioned = 3
-    invalid_input = 4
-
+from .._status import Status
 
 RUNNING = -1
 

@@ -6,13 +6,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._progress import Progress
+from .._status import Status
+from .._xla import add_at, is_traced, take
 from ._lanes import advance_batchable
 from ._loop import Limits, Run, advance
 from ._mrf import HingeMRF, State
 from ._problem import Conditions
-from ._solution import RUNNING, Iterate, Solution, Status, standing
+from ._solution import RUNNING, Iterate, Solution, standing
 from ._solver import Method, Solver
-from ._xla import add_at, is_traced, take
 
 # Work is counted in steps times the problem's terms and variables; two CPU cores do about 2e8 in a second.
 WORK_BETWEEN_REPORTS = 4 * 10**8

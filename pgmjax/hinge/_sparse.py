@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._xla import add_at, beside, joined, take
 from ._layout import Block, Chunks
 from ._plan import Couplings
-from ._xla import add_at, beside, joined, take
 
 Entrywise = Callable[[Array], Array] | None
 """What to apply to each coefficient first, such as `abs`."""

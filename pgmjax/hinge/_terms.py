@@ -1,7 +1,6 @@
 """Ground rules as a sparse matrix on the host."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse, vstack
 
-from .._errors import InputError
+from .._errors import InputError, numbers_expected
 
 INEQUALITY, EQUALITY = -1, -2
 """What a hard term has in place of a rule number."""
@@ -48,14 +47,6 @@ def column_count(matrix: csr_array) -> int:
 
 def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
     return cast(csr_array, vstack(matrices, "csr"))
-
-
-@contextmanager
-def numbers_expected(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what}: expected an array of numbers, but {error}") from None
 
 
 def check_weights(weights: ArrayLike, count: int | None = None) -> Float[np.ndarray, "*batch rules"]:

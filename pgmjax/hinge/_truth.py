@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from .._errors import InputError
+from .._xla import is_traced
 from ._mrf import HingeMRF, State, check_model
 from ._terms import check_unit_interval
-from ._xla import is_traced
 
 NO_LABELS = (
     "there is nothing to learn from: no target has a truth value. Ground with truth=, or fill in some NaN"

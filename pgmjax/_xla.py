@@ -1,7 +1,7 @@
 """Array operations in the forms that XLA compiles and runs fastest. None changes a result.
 
 On a CPU each distinct fused loop takes about 10 ms to compile, and a step is bound by memory traffic.
-Vectors may have a last axis of lanes, one for each member of a batch; `_lanes` says why.
+Vectors may have a last axis of lanes, one for each member of a batch, so that one index fetches them all.
 """
 
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def add_at(
     size: int, indices: Int[Array, " k"], values: Float[Array, "k *lanes"]
 ) -> Float[Array, "size *lanes"]:
     """`segment_sum`, for indices known to be in range."""
-    return _scatter_add(lax.full((size, *values.shape[1:]), 0, values.dtype), indices, values)
+    return scatter_add(lax.full((size, *values.shape[1:]), 0, values.dtype), indices, values)
 
 
 def totals(sums: Sequence[Vector], maxima: Sequence[Vector] = ()) -> Sequence[Float[Array, "*lanes"]]:
@@ -97,9 +97,10 @@ def joined(parts: Sequence[Vector]) -> Vector:
         return parts[0]
     indices = jnp.asarray(np.arange(2, dtype=np.int32))
     zeros = jnp.asarray(np.multiply.outer([0.0, -0.0], np.ones(parts[0].shape[1:])), parts[0].dtype)
-    return jnp.concatenate([_scatter_add(part, indices, zeros) for part in parts])
+    return jnp.concatenate([scatter_add(part, indices, zeros) for part in parts])
 
 
-def _scatter_add(into: Vector, indices: Int[Array, " k"], values: Float[Array, " k"]) -> Vector:
+def scatter_add(into: Vector, indices: Int[Array, " k"], values: Float[Array, "k *lanes"]) -> Vector:
+    """`into.at[indices].add(values)`, for indices known to be in range."""
     layout = lax.ScatterDimensionNumbers(tuple(range(1, values.ndim)), (0,), (0,))
     return lax.scatter_add(into, lax.expand_dims(indices, [1]), values, layout, mode=_TRUSTED)
