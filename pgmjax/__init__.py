@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from ._parameters import combine as combine
     from ._parameters import partition as partition
     from ._status import Status as Status
+    from .gaussian._definition import Linear as Linear
+    from .gaussian._gaussian import Gaussian as Gaussian
+    from .gaussian._network import GaussianNetwork as GaussianNetwork
     from .hinge._admm import ADMM as ADMM
     from .hinge._map_state import map_state as map_state
     from .hinge._mrf import HingeMRF as HingeMRF
@@ -31,9 +34,12 @@ _MODULES = {
     "ADMM": "hinge._admm",
     "Evaluator": "psl._evaluators",
     "FitResult": "_fit",
+    "Gaussian": "gaussian._gaussian",
+    "GaussianNetwork": "gaussian._network",
     "Grounding": "psl._grounding",
     "HingeMRF": "hinge._mrf",
     "InputError": "_errors",
+    "Linear": "gaussian._definition",
     "Program": "psl._program",
     "ProgramWarning": "_errors",
     "Project": "psl._project",

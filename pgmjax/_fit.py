@@ -1,56 +1,32 @@
-"""The training loop."""
+"""Learning a model's parameters from data."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import PyTree
 
-from ._errors import InputError, SolveError, warn
-from ._objective import Loss, Objective, Scalar
-from ._parameters import Learn, combine, is_own, off_zero, partition
-from ._progress import Progress, bar
+from . import losses
+from ._errors import InputError
+from ._learnable import Learn
+from ._objective import Loss, Objective
+from ._parameters import is_own, partition, starting
 from ._status import Status
-from .hinge._solution import Solution
+from ._training import FitResult, Stopping, train
+from .gaussian._estimation import Sample
+from .gaussian._learnable import Changes
+from .gaussian._network import GaussianNetwork
+from .gaussian._rows import Table
+from .hinge._learnable import LogFactors
 
-# Log weights are few and of order 1, so they take long steps with less momentum. A network's cannot.
-OPTIMIZER = optax.partition(
-    {"own": optax.adam(0.25, b1=0.8), "other": optax.adam(3e-3)},
-    lambda params: jax.tree.map(lambda node: "own" if is_own(node) else "other", params, is_leaf=is_own),
+# A model's own parameters are few and of order 1, so they take long steps. A neural network's cannot.
+ADAM = optax.partition(
+    {"LogFactors": optax.adam(0.25, b1=0.8), "Changes": optax.adam(0.05), "other": optax.adam(3e-3)},
+    lambda params: jax.tree.map(_kind, params, is_leaf=is_own),
 )
-SLOWED = 0.02
-"""However small its gains, a run goes on while the latest are this share of all. It may just be slow."""
-UNSETTLED_PATIENCE = 4
-"""How many times longer to wait before the first gain, and while the loss swings above its best."""
-NO_GAIN = (
-    "no step improved on the starting model. If it is not the best already, the learning rate is too large, "
-    "or the loss has no gradient: a MAP state that linear hinges hold needs smoothing=0.1"
-)
-
-
-class FitResult(NamedTuple):
-    """What `fit` returns.
-
-    Attributes:
-        model: The model at the step with the least regularised loss.
-        losses: The loss before each step, without the regulariser.
-        status: `Status.converged` if the stopping rule ended the run, or else `Status.out_of_steps`.
-    """
-
-    model: Any
-    losses: Float[np.ndarray, " steps"]
-    status: Status
-
-
-class _Training(NamedTuple):
-    params: PyTree
-    optimizer_state: optax.OptState
-    solutions: list[Solution]  # one for each solve in the loss
-    unit: Float[ArrayLike, ""]  # the size of the first loss, or NaN before it
+LBFGS = optax.lbfgs(memory_size=20)
 
 
 def fit(
@@ -61,106 +37,71 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     learn: Learn = None,
     regularization: float | None = None,
-    max_steps: int = 300,
-    tolerance: float = 2e-4,
+    max_steps: int | None = None,
+    tolerance: float | None = None,
     patience: int = 6,
 ) -> FitResult:
-    """Minimise `loss(model, data)`, relative to its first value, plus a pull towards the starting parameters.
+    """Minimise `loss(model, data)` plus a pull towards the starting parameters.
 
     Args:
-        model: A `HingeMRF`, or with `loss`, any pytree that `partition` takes.
+        model: A `HingeMRF` or a `GaussianNetwork`, or with `loss`, any pytree that `partition` takes.
         data: For a `HingeMRF`, the truth: NaN marks a latent target. A stack also takes a list of truths.
-        loss: `losses.squared_error` by default. If it has a keyword `solve`, it gets a `map_state` that
-            starts from the last step's solution.
-        optimizer: Any optax optimiser; by default Adam, at a rate that suits logarithms of weights.
+            For a `GaussianNetwork`, rows: NaN marks a missing cell.
+        loss: By default `losses.squared_error`, or for a network `losses.negative_log_likelihood`. If it has a
+            keyword `solve`, it gets a `map_state` that starts from the last step's solution.
+        optimizer: Any optax optimiser; by default L-BFGS for a network's likelihood, and else Adam.
         learn: Which parameters to learn, as in `partition`.
-        regularization: The cost of each weight's squared log factor. The default falls with the labels.
-        max_steps: When to stop regardless.
-        tolerance: It stops when `patience` steps gain no more than this, relative to the first loss.
+        regularization: The cost of each squared parameter. For a `HingeMRF` the default falls with the labels.
+        max_steps: When to stop regardless: by default 300, or 2,000 for a network's likelihood.
+        tolerance: It stops when `patience` steps gain no more than this: by default 2e-4 of the first loss, or
+            1e-8 nats a row for a network's likelihood.
         patience: See `tolerance`.
 
     Raises:
         SolveError: If a solve fails, or the loss or its gradient is not finite.
     """
-    if not (max_steps >= 1 and patience >= 1 and tolerance >= 0 and 0 <= (regularization or 0) < math.inf):
+    by_likelihood = isinstance(model, GaussianNetwork) and loss in (None, losses.negative_log_likelihood)
+    steps, gain = (2000, 1e-8) if by_likelihood else (300, 2e-4)
+    stopping = Stopping(
+        steps if max_steps is None else max_steps, gain if tolerance is None else tolerance, patience
+    )
+    if not (
+        min(stopping.max_steps, patience) >= 1
+        and stopping.tolerance >= 0
+        and 0 <= (regularization or 0) < math.inf
+    ):
         raise InputError(
             "max_steps and patience must be positive, and tolerance and regularization not negative"
         )
-    params, rest = partition(model, learn=learn)
-    objective, optimizer = Objective.of(model, rest, data, loss, regularization), optimizer or OPTIMIZER
-    if not sum(map(np.size, jax.tree.leaves(params))):
-        raise InputError("there is nothing to learn: the model has no weighted rule that `learn` leaves free")
-    if not isinstance(optimizer, optax.GradientTransformation):
+    if not isinstance(optimizer, optax.GradientTransformation | None):
         raise InputError(f"expected an optimiser, such as `optax.adam(0.1)`; found {optimizer!r}")
-    with Progress("learning") as progress:
-        training, status = _begin(objective, optimizer, off_zero(params, rest)), Status.out_of_steps
-        values, totals, least = [], [], math.inf  # without and with the regulariser
-        while len(values) < max_steps and status != Status.converged:
-            current = training.params
-            training, value, total, waited = _checked_step(objective, optimizer, training, len(values) + 1)
-            if total < least:
-                least, params = total, current
-            values.append(value)
-            if not (waited and totals):
-                totals.append(total)
-            if _has_stalled(totals, tolerance, patience):
-                status = Status.converged
-            progress.detail = f"{bar(len(values) / max_steps)} step {len(values)}, loss {value:.6g}"
-    if status == Status.converged and least == totals[0]:
-        warn(NO_GAIN)
-    return FitResult(combine(params, rest), np.array(values), status)
+    if by_likelihood:
+        return _fit_network(model, data, optimizer or LBFGS, learn, regularization, stopping)
+    params, rest = partition(model, learn=learn)
+    objective = Objective.of(model, rest, data, loss, regularization)
+    if not sum(map(np.size, jax.tree.leaves(params))):
+        raise InputError("there is nothing to learn: the model has no parameter that `learn` leaves free")
+    return train(objective, optimizer or ADAM, starting(params, rest), stopping)
 
 
-def _has_stalled(totals: list[float], tolerance: float, patience: int) -> bool:
-    records = np.minimum.accumulate(totals)
-    has_settled = records[-1] < records[0] and max(totals[-2:]) - records[-1] <= tolerance
-    window = patience if has_settled else UNSETTLED_PATIENCE * patience
-    enough = min(tolerance, SLOWED * (records[0] - records[-1]))
-    return len(records) > window and records[-window - 1] - records[-1] <= enough
+def _fit_network(
+    network: GaussianNetwork,
+    table: Table,
+    optimizer: optax.GradientTransformation,
+    learn: Learn,
+    regularization: float | None,
+    stopping: Stopping,
+) -> FitResult:
+    sample = Sample(network, table, learn)
+    if sample.is_complete and not regularization:
+        model, loss = sample.closed_form()
+        return FitResult(model, np.array([loss]), Status.converged)
+    with jax.enable_x64(True):  # near the optimum, a step gains less than float32 can tell
+        rest, rows = sample.problem(from_data=not regularization)
+        objective = Objective.of(network, rest, rows, losses.negative_log_likelihood, regularization)
+        result = train(objective, optimizer, rest.origin(), stopping)
+    return result._replace(model=sample.as_given(result.model))
 
 
-def _begin(objective: Objective, optimizer: optax.GradientTransformation, params: PyTree) -> _Training:
-    """Solutions without a state stand in at first, so that every step runs one compiled program."""
-    value, shapes = eqx.filter_eval_shape(Objective.loss, objective, params, [])
-    if np.shape(value) != ():
-        raise InputError(f"`loss` must return one number; found shape {np.shape(value)}")
-    solutions = jax.tree.map(lambda leaf: np.full(leaf.shape, Status.invalid_input, leaf.dtype), shapes)
-    return _Training(params, eqx.filter_jit(optimizer.init)(params), solutions, np.array(np.nan, value.dtype))
-
-
-@eqx.filter_jit
-def _step(
-    objective: Objective, optimizer: optax.GradientTransformation, training: _Training
-) -> tuple[_Training, Float[Array, "4"]]:
-    def regularised(params: PyTree) -> tuple[Scalar, tuple[Scalar, list[Solution], Scalar]]:
-        value, solutions = objective.loss(params, training.solutions)
-        unit = jnp.where(jnp.isnan(training.unit), jax.lax.stop_gradient(abs(value)), training.unit)
-        unit = jnp.where(unit > 0, unit, 1)
-        return value / unit + objective.penalty(params), (value, solutions, unit)
-
-    params, update = training.params, optax.with_extra_args_support(optimizer).update
-    (total, (value, solutions, unit)), gradient = jax.value_and_grad(regularised, has_aux=True)(params)
-    for_line_searches = {"value": total, "grad": gradient, "value_fn": lambda at: regularised(at)[0]}
-    updates, state = update(gradient, training.optimizer_state, params, **for_line_searches)
-    params = optax.apply_updates(params, updates)
-    sizes = (optax.tree.norm(tree) for tree in (gradient, updates))
-    return _Training(params, state, solutions, unit), jnp.stack([value, total, *sizes])
-
-
-def _checked_step(
-    objective: Objective, optimizer: optax.GradientTransformation, before: _Training, number: int
-) -> tuple[_Training, float, float, bool]:
-    """The next state, the loss without and with the regulariser, and whether the optimiser only waited."""
-    try:
-        after, figures = _step(objective, optimizer, before)
-        objective.check(before.params, after.solutions)
-        value, total, slope, stride = np.asarray(figures).tolist()
-        if not math.isfinite(total + slope + stride):
-            what = "its gradient or the optimiser's update" if math.isfinite(value) else "that"
-            raise SolveError(f"the loss is {value:g}, and {what} is not finite")
-    except (SolveError, eqx.EquinoxRuntimeError) as error:
-        cause = str(error).rpartition("EquinoxRuntimeError: ")[2].partition("\n\n---")[0]  # not its stack
-        raise SolveError(
-            f"training stopped at step {number}: {cause}", getattr(error, "solution", None)
-        ) from None
-    return after, value, total, stride == 0 < slope
+def _kind(node: Any) -> str:
+    return type(node).__name__ if isinstance(node, LogFactors | Changes) else "other"

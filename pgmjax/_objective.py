@@ -25,6 +25,8 @@ from .hinge._truth import as_truth
 
 Loss = Callable[..., Scalar]
 
+_ON_TRUTH = ["cross_entropy", "energy", "perceptron", "pseudo_likelihood", "squared_error"]
+
 TRAINING_TOLERANCE = 1e-3
 """For the solves in a loss. Tighter ones give the same weights in several times the time."""
 
@@ -46,12 +48,17 @@ class Objective(eqx.Module):
         fits_targets = (
             isinstance(model, HingeMRF) and eqx.is_array(data) and data.shape[-1:] == (model.target_count,)
         )
-        if fits_targets or _is_among(loss, losses.__all__):
+        if fits_targets or _is_among(loss, _ON_TRUTH):
             data = as_truth(model, data)
             default = 1 / np.isfinite(np.asarray(data)).sum()  # a prior, which more labels outweigh
         return cls(
             rest, data, loss, np.array(default if regularization is None else regularization, np.float32)
         )
+
+    @property
+    def is_likelihood(self) -> bool:
+        """Its zero is arbitrary, so it is measured in nats and not against its first value."""
+        return self.function is losses.negative_log_likelihood
 
     def loss(self, params: PyTree, starts: list[Solution]) -> tuple[Scalar, list[Solution]]:
         """Also the solutions that the loss asked for, which are the next call's `starts`."""
@@ -68,7 +75,9 @@ class Objective(eqx.Module):
         if _is_among(self.function, ["energy", "perceptron"]):  # these would only shrink every weight
             before, now = self.rest.mrf.weights.sum(), model.weights.sum()
             model = model.with_weights(model.weights * (jnp.where(before > 0, before, 1) / now))
-        if _is_among(self.function, losses.__all__):  # their truth is checked already
+        if self.is_likelihood:  # a line search must be able to step back from a failure
+            return self.function(model, self.data, throw=False), solutions
+        if _is_among(self.function, _ON_TRUTH):  # their truth is checked already
             return self.function(model, self.data, solve=solve, throw=False), solutions
         keywords = {"solve": solve} if "solve" in inspect.signature(self.function).parameters else {}
         return self.function(model, self.data, **keywords), solutions

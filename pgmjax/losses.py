@@ -1,4 +1,4 @@
-"""Losses for hinge-loss MRFs, each a function of a model and the truth about its targets.
+"""Losses, each a function of a model and its data. All but the likelihood are for hinge-loss MRFs.
 
 `truth` has a value in [0, 1] for each target, or NaN where the target is latent. Batches are averaged.
 Other keywords, such as `solver=` and `start=`, go to `solve`, which is `map_state` unless `fit` supplies one
@@ -12,13 +12,22 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from .gaussian._network import GaussianNetwork
+from .gaussian._rows import Table
 from .hinge._map_state import map_state
 from .hinge._mrf import HingeMRF, State
 from .hinge._pseudo_likelihood import conditional_surprises
 from .hinge._solution import Solution
 from .hinge._truth import as_truth
 
-__all__ = ["cross_entropy", "energy", "perceptron", "pseudo_likelihood", "squared_error"]
+__all__ = [
+    "cross_entropy",
+    "energy",
+    "negative_log_likelihood",
+    "perceptron",
+    "pseudo_likelihood",
+    "squared_error",
+]
 
 _Truth = Float[ArrayLike, "*batch targets"]
 _Loss = Float[Array, ""]
@@ -29,6 +38,14 @@ SMOOTHING = 0.1
 """The default for losses on the MAP state, which otherwise has no gradient in linear rules' weights."""
 LEAST_PROBABILITY = 1e-4
 """MAP states reach 0 and 1 exactly, and the solver cannot tell those from anything this close."""
+
+
+def negative_log_likelihood(network: GaussianNetwork, rows: Table, *, throw: bool = True) -> _Loss:
+    """The mean over the rows, in nats, with unobserved cells integrated out."""
+    if throw:
+        return -network.log_prob(rows).mean()
+    value, status = network.log_prob(rows, throw=False)
+    return jnp.where(status.any(), jnp.nan, -value.mean())
 
 
 def squared_error(

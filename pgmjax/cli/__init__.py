@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from .. import __version__
@@ -48,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(flags: argparse.Namespace) -> None:
     if flags.command == "demo":
         from ._demo import run
+    elif flags.command == "query":
+        from ._query import run
     else:
         from ._psl import run
     with import_jax_meanwhile():
@@ -61,13 +64,22 @@ def _say(message: str, status: int = 0) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("pgmjax", description="Fast, certified inference for PSL programs.")
+    parser = argparse.ArgumentParser(
+        "pgmjax", description="Fast, certified inference for PSL programs and Gaussian networks."
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="match two small book catalogues")
     psl = commands.add_parser(
         "psl", help="run a PSL program, with the flags of PSL 2.3 or 2.4", allow_abbrev=False
     )
     add_psl_flags(psl)
+    query = commands.add_parser("query", help="fill a table's empty cells from a Gaussian network")
+    query.add_argument("network", type=Path, help="a Gaussian network in pgmpy's JSON")
+    query.add_argument("rows", type=Path, help="a CSV file whose header names nodes")
+    query.add_argument(
+        "-o", "--output", type=Path, help="where to write the result; standard output by default"
+    )
+    query.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="copy this other column")
     for command in parser, psl:
         command.add_argument("-v", "--version", action="version", version=f"pgmjax {__version__}")
     return parser

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import InputError, numbers_expected
+from .._precision import narrowed, narrowed_above_zero
 from .._xla import add_at, is_traced, spread, take, to_device
 from ._batch import Result, batch_axis, over_batch
 from ._layout import Chunks, Stored, chunked, compact
 from ._plan import Plan
-from ._precision import narrowed, narrowed_weights
 from ._presolve import hard_rules_overlap, presolve
 from ._sparse import shifted
 from ._term_names import Namer, keep_namer
@@ -110,7 +110,7 @@ class HingeMRF(eqx.Module):
     def with_weights(self, weights: Float[ArrayLike, "*batch rules"]) -> Self:
         """The same grounding under other weights."""
         if not is_traced(weights):
-            weights = narrowed_weights(weights, self.weights.dtype)
+            weights = narrowed_above_zero(check_weights(weights), self.weights.dtype, "weight")
         weights = self._as_values(weights, self.weights.shape[-1], "weight(s), one for each weighted rule")
         return replace(self, weights=self._for_each_graph(weights))
 
@@ -231,7 +231,7 @@ def build_mrf(
         inputs=None if terms.inputs is None else chunked(terms.inputs, [1]),
         rule=terms.rule,
     )
-    weights = narrowed_weights(check_weights(weights, len(terms.squared)), dtype)
+    weights = narrowed_above_zero(check_weights(weights, len(terms.squared)), dtype, "weight")
     with jax.ensure_compile_time_eval():  # a grounding keeps its model, even if first asked under a trace
         leaves = jax.tree.map(
             lambda x: jax.device_put(narrowed(x, dtype) if x.dtype == float else x),

@@ -1,0 +1,63 @@
+"""A network's linear equations, evaluated where every node has a value. Arrays end in lanes."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from .._xla import add_at, scatter_add, take
+from ._elimination import PerNode
+from ._graph import Edges
+
+LOG_TAU = math.log(math.tau)
+
+
+class Parameters(NamedTuple):
+    intercepts: Float[Array, " nodes"]
+    coefficients: Float[Array, " edges"]
+    variances: Float[Array, " nodes"]
+
+
+def from_parents(edges: Edges, coefficients: Float[Array, " edges"], values: PerNode) -> PerNode:
+    """`B @ values`."""
+    if not len(coefficients):
+        return jnp.zeros_like(values)
+    return add_at(len(values), edges.children, coefficients[:, None] * take(values, edges.parents))
+
+
+def from_children(edges: Edges, coefficients: Float[Array, " edges"], values: PerNode) -> PerNode:
+    """`B.T @ values`."""
+    return from_parents(Edges(edges.children, edges.parents), coefficients, values)
+
+
+def noise(parameters: Parameters, edges: Edges, values: PerNode) -> PerNode:
+    return values - parameters.intercepts[:, None] - from_parents(edges, parameters.coefficients, values)
+
+
+def term_sizes(parameters: Parameters, edges: Edges, sizes: PerNode) -> PerNode:
+    """The sum of the magnitudes that make up `noise`, which its rounding error scales with."""
+    own = sizes + abs(parameters.intercepts)[:, None]
+    return own + from_parents(edges, abs(parameters.coefficients), sizes)
+
+
+def is_invalid(parameters: Parameters, edges: Edges) -> Bool[Array, " nodes"]:
+    intercepts, coefficients, variances = lax.stop_gradient(parameters)
+    is_finite = jnp.isfinite(
+        intercepts + variances + add_at(len(variances), edges.children, 0 * coefficients)
+    )
+    return ~is_finite | (variances < 0)
+
+
+def propagate(
+    coefficients: Float[Array, " edges"], edges: Edges, generations: Int[Array, "steps size"], own: PerNode
+) -> PerNode:
+    """Each node's `own` part plus what its parents pass down: `(I - B)^-1 @ own`."""
+
+    def step(values: PerNode, current: tuple[Array, Array, Array]) -> tuple[PerNode, None]:
+        coefficient, parent, child = current
+        return scatter_add(values, child, coefficient[:, None] * take(values, parent)), None
+
+    columns = tuple(jnp.pad(column, (0, 1))[generations] for column in (coefficients, *edges))
+    return lax.scan(step, own, columns)[0]

@@ -1,0 +1,115 @@
+"""Why a row has no answer. One integer carries the cause and the node, so that only errors need names."""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from .._errors import InputError, SolveError
+from .._status import Status
+from .._xla import beside, is_traced
+
+Answer = TypeVar("Answer")
+Code = Int[Array, "*batch"]
+
+NODE_BITS = 27
+
+
+class Fault(IntEnum):
+    """In rising order, as each can be the cause of those before it."""
+
+    none = 0
+    overflow = 1
+    cancellation = 2
+    contradiction = 3
+    unplanned_zero = 4
+    singular = 5
+    indefinite = 6
+    missing = 7
+    infinite = 8
+    parameter = 9
+
+
+_MEANINGS = {
+    Fault.none: (Status.converged, ""),
+    Fault.overflow: (Status.ill_conditioned, "the answer at {} is too large for its floating-point type"),
+    Fault.cancellation: (
+        Status.ill_conditioned,
+        "the variance of {} is lost in the rounding of another, over 1e12 times larger. "
+        "Make the vaguest priors narrower, or the smallest variances 0",
+    ),
+    Fault.contradiction: (
+        Status.infeasible,
+        "the evidence is impossible: with a variance of 0, the values of {} cannot hold",
+    ),
+    Fault.unplanned_zero: (
+        Status.invalid_input,
+        "{} is observed and has variance 0, which must be known when the network is built, outside `jit`",
+    ),
+    Fault.singular: (Status.invalid_input, "the matrix is singular: the other variables determine {}"),
+    Fault.indefinite: (
+        Status.invalid_input,
+        "the matrix is not symmetric and positive semi-definite: it fails at {}",
+    ),
+    Fault.missing: (
+        Status.invalid_input,
+        "the value of {} is NaN. Leave it out of the evidence, or use `marginals`, where NaN means unobserved",
+    ),
+    Fault.infinite: (Status.invalid_input, "the value of {} is infinite, or too large for its type"),
+    Fault.parameter: (
+        Status.invalid_input,
+        "the parameters of {} must be finite, and a variance must not be negative",
+    ),
+}
+
+
+def worst(found: Mapping[Fault, Bool[Array, "k *batch"]], nodes: Int[Array, " k"] | None = None) -> Code:
+    """The code of the gravest fault in each lane, at the first of the `nodes` that has it."""
+    fault = jnp.int32(0)
+    for kind in sorted(found):
+        fault = jnp.where(found[kind], jnp.int32(kind), fault)
+    node = beside(lax.iota(np.int32, len(fault)) if nodes is None else nodes, fault)
+    return jnp.where(fault > 0, (fault << NODE_BITS) + (2**NODE_BITS - 1 - node), 0).max(0, initial=0)
+
+
+def overflows(precision: jnp.finfo, *answers: Array) -> Bool[Array, "..."]:
+    return ~(sum(map(abs, answers)) <= float(precision.max))
+
+
+def checked(
+    answer: Answer, code: Code, throw: bool, describe: Callable[[Fault, int, tuple[int, ...]], str]
+) -> tuple[Answer, Code | None]:
+    """The answer, and its status unless it raises. `describe` names the nodes from a fault, node and row."""
+    if not throw:
+        return _cleared(answer, code), _status(code)
+    if is_traced(code):
+        messages = [_MEANINGS[fault][1].format("some variable") for fault in Fault]
+        # Through the answer, or a bare gradient would skip the check.
+        return _cleared(answer, eqx.branched_error_if(code, code > 0, code >> NODE_BITS, messages)), None
+    if (codes := np.asarray(code)).any():
+        row = tuple(np.argwhere(codes)[0].tolist())
+        fault, node = Fault(codes[row] >> NODE_BITS), int(~codes[row] & 2**NODE_BITS - 1)
+        status, message = _MEANINGS[fault]
+        place = f"row {row[0] if len(row) == 1 else row}: " if row and fault != Fault.parameter else ""
+        error = SolveError if status == Status.ill_conditioned else InputError
+        raise error(place + message.format(describe(fault, node, row)))
+    return answer, None
+
+
+@jax.jit
+def _status(code: Code) -> Code:
+    return jnp.array([_MEANINGS[fault][0] for fault in Fault], np.int32)[code >> NODE_BITS]
+
+
+@jax.jit
+def _cleared(answer: Answer, code: Code) -> Answer:
+    """Zeros for each row that failed. The answer's arrays begin with the axes of `code`."""
+    return jax.tree.map(
+        lambda x: jnp.where(lax.expand_dims(code > 0, range(code.ndim, x.ndim)), 0, x), answer
+    )

@@ -1,0 +1,111 @@
+"""A Gaussian network's numbers as unconstrained parameters."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .._errors import InputError
+from .._learnable import Fixed, Free, Learn
+from .._xla import add_at
+from ._graph import Graph
+from ._names import Names, listed
+from ._network import GaussianNetwork
+
+LARGEST_LOG_FACTOR = 25.0
+"""How far a variance can move. Much further down, it would be lost in the rounding of its neighbours'."""
+
+
+class Chosen(NamedTuple):
+    """Masks of the parameters to learn."""
+
+    intercepts: Bool[np.ndarray, " nodes"]
+    coefficients: Bool[np.ndarray, " edges"]
+    variances: Bool[np.ndarray, " nodes"]
+
+    @classmethod
+    def of(cls, graph: Graph, learn: Learn) -> Self:
+        learn = dict.fromkeys(cls._fields, True) if learn is None else learn
+        if not isinstance(learn, Mapping) or learn.keys() - set(cls._fields):
+            raise InputError(
+                'a GaussianNetwork learns "intercepts", "coefficients" and "variances", '
+                f'as in learn={{"intercepts": ["A"], "variances": True}}; found {learn!r}'
+            )
+        return cls(*(_mask(graph, kind, learn.get(kind, False)) for kind in cls._fields))
+
+
+def _mask(graph: Graph, kind: str, choice: Any) -> Bool[np.ndarray, " all"]:
+    is_edge = kind == "coefficients"
+    size, items = len(graph.parents) if is_edge else graph.size, listed(choice)
+    if items and all(isinstance(item, bool) for item in items):
+        if np.shape(choice) not in ((), (size,)):
+            raise InputError(f"`learn` needs a mask of {size:,} {kind}; found {len(items):,}")
+        return np.broadcast_to(items, size)
+    if is_edge:
+        items = [tuple(item) if isinstance(item, list) else item for item in items]
+    places = (
+        Names(graph.named_edges).positions(items, "edge") if is_edge else graph.names.positions(items, "node")
+    )
+    return np.bincount(places, minlength=size) > 0
+
+
+class Changes(Free):
+    """What is added to each learned intercept and coefficient, and to each learned variance's logarithm."""
+
+    intercepts: Float[Array, " intercepts"]
+    coefficients: Float[Array, " coefficients"]
+    variances: Float[Array, " variances"]
+
+
+class Units(NamedTuple):
+    """Scales from data, in which the likelihood curves about equally along every change."""
+
+    intercepts: Float[Array | np.ndarray, " nodes"]
+    coefficients: Float[Array | np.ndarray, " edges"]
+    pivots: Float[Array | np.ndarray, " edges"]  # the parent's value that a change of slope turns about
+
+
+class NetworkFrom(Fixed):
+    network: GaussianNetwork
+    chosen: tuple[Int[Array, " chosen"], ...]
+    units: Units | None
+
+    @classmethod
+    def of(cls, network: GaussianNetwork, learn: Learn, units: Units | None = None) -> Self:
+        """A node of variance 0 is left as it is: any change to it would contradict its observations."""
+        is_noisy = ~network.graph.mask(network.exact)
+        may_change = is_noisy, is_noisy[network.graph.children], is_noisy
+        chosen = zip(Chosen.of(network.graph, learn), may_change, strict=True)
+        places = tuple(np.flatnonzero(first & second).astype(np.int32) for first, second in chosen)
+        return cls(network, *jax.device_put((places, units)))
+
+    def origin(self) -> Changes:
+        return Changes(
+            *(jax.device_put(np.zeros(len(part), self.network.variances.dtype)) for part in self.chosen)
+        )
+
+    def combine(self, params: Changes) -> GaussianNetwork:
+        return _changed(self, params)
+
+
+@eqx.filter_jit
+def _changed(rest: NetworkFrom, changes: Changes) -> GaussianNetwork:
+    network, limits = rest.network, jnp.finfo(rest.network.variances.dtype)
+    parts = zip(jax.tree.leaves(network), rest.chosen, jax.tree.leaves(changes), strict=True)
+    shift, slope, logs = (
+        add_at(len(whole), places, part.astype(whole.dtype)) for whole, places, part in parts
+    )
+    if rest.units:
+        slope *= rest.units.coefficients
+        turned = add_at(len(shift), network.graph.edges.children, slope * rest.units.pivots)
+        shift = shift * rest.units.intercepts - turned
+    variances = network.variances * jnp.exp(jnp.clip(logs, -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR))
+    return network.with_parameters(
+        intercepts=network.intercepts + shift,
+        coefficients=network.coefficients + slope,
+        variances=jnp.where(network.variances > 0, jnp.clip(variances, limits.tiny, limits.max), 0),
+    )

@@ -1,0 +1,288 @@
+"""A Bayesian network whose nodes are linear in their parents, with Gaussian noise."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, overload
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from .._errors import InputError
+from .._files import FilePath
+from .._xla import is_traced
+from . import _causal as causal
+from . import _definition as definition
+from . import _json
+from ._arrays import assembled, float_type, numbers, shape_of, stacked
+from ._definition import Linear
+from ._engine import Engine
+from ._equations import Parameters
+from ._gaussian import Gaussian, from_moments
+from ._graph import Graph
+from ._names import Name, Selection
+from ._rows import Rows, Table, as_rows
+
+Evidence = Mapping[Name, ArrayLike]
+
+KINDS = "intercept", "coefficient", "variance"
+
+
+class Marginals(NamedTuple):
+    """Each node's posterior mean and variance. `status` is `None` unless `throw=False`."""
+
+    mean: Float[Array, "*batch nodes"]
+    variance: Float[Array, "*batch nodes"]
+    status: Int[Array, "*batch"] | None = None
+
+
+class LogProb(NamedTuple):
+    """What `log_prob` returns with `throw=False`."""
+
+    value: Float[Array, "*batch"]
+    status: Int[Array, "*batch"]
+
+
+class _Digits:
+    """Parameters as they were given, so that float32 rounds nothing in a file. No compilation depends on them."""
+
+    def __init__(self, parameters: Sequence[Any]):
+        self._parameters = [None if is_traced(values) else values for values in parameters]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Digits)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def replaced(self, index: int, values: Any) -> "_Digits":
+        return _Digits([*self._parameters[:index], values, *self._parameters[index + 1 :]])
+
+    def restored(self, parameters: Parameters) -> Any:
+        """The current values, with the digits of those that have not changed."""
+        pairs = zip(self._parameters, map(np.asarray, parameters), strict=True)
+        return tuple(
+            (now if old is None else np.where(old.astype(now.dtype) == now, old, now)).astype(float)
+            for old, now in pairs
+        )
+
+
+class GaussianNetwork(eqx.Module):
+    """Nodes may come in any order. The three arrays of parameters are its only leaves.
+
+    Attributes:
+        intercepts: One for each of `names`.
+        coefficients: One for each of `edges`.
+        variances: The variance of each node's own noise, which may be 0.
+    """
+
+    intercepts: Float[Array, " nodes"]
+    coefficients: Float[Array, " edges"]
+    variances: Float[Array, " nodes"]
+    graph: Graph = eqx.field(static=True, repr=False)
+    _exact: bytes = eqx.field(static=True, repr=False)  # the nodes of variance 0
+    _digits: _Digits = eqx.field(static=True, repr=False)
+
+    def __init__(self, nodes: Mapping[Name, Linear]):
+        graph, parameters = definition.from_nodes(nodes)
+        is_zero = (
+            [not isinstance(variance, Tracer) and np.array_equal(variance, 0) for variance in parameters[2]]
+            if is_traced(numbers(parameters[2], "the variances"))
+            else None
+        )
+        vars(self).update(vars(self._of(graph, parameters, is_zero and np.flatnonzero(is_zero))))
+
+    def __hash__(self) -> int:
+        """By identity, so that `jax.jit` takes a bound method. Equinox would hash the arrays, and fail."""
+        return id(self)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        parents: Int[ArrayLike, " edges"],
+        children: Int[ArrayLike, " edges"],
+        coefficients: Float[ArrayLike, " edges"],
+        intercepts: Float[ArrayLike, " nodes"],
+        variances: Float[ArrayLike, " nodes"],
+        names: Sequence[Name] | None = None,
+    ) -> "GaussianNetwork":
+        """Nodes are numbered from 0, and without `names` their numbers are their names."""
+        size = max(numbers(intercepts, "the intercepts").size, numbers(variances, "the variances").size)
+        graph = definition.graph_of(parents, children, size if names is None else names)
+        return cls._of(graph, (intercepts, coefficients, variances))
+
+    @classmethod
+    def from_edges(
+        cls, edges: Iterable[tuple[Name, Name]], names: Sequence[Name] | None = None
+    ) -> "GaussianNetwork":
+        """A structure for `fit`, of standard normal nodes. `names` orders them, and may add ones without edges."""
+        return cls._of(definition.from_edges(edges, names), (0.0, 0.0, 1.0))
+
+    @classmethod
+    def from_joint(cls, joint: Gaussian, order: Selection | None = None) -> "GaussianNetwork":
+        """The network with the fewest edges in which parents come before their children in `order`."""
+        ordered = joint if order is None else joint.marginal(order)
+        if ordered.mean.shape != joint.mean.shape:
+            raise InputError(f"`order` needs all {joint.mean.shape[-1]} variables; found {order}")
+        intercepts, slopes, variances = ordered.regression()
+        children, parents = np.nonzero(slopes)
+        graph = definition.graph_of(
+            parents, children, ordered.names or (len(slopes) if order is None else order)
+        )  # pyright: ignore
+        return cls._of(graph, (intercepts, slopes[children, parents], variances))
+
+    @classmethod
+    def load(cls, path: FilePath) -> "GaussianNetwork":
+        """Reads pgmpy's JSON."""
+        try:
+            return cls(_json.read_nodes(path))
+        except InputError as error:
+            raise error if str(error).startswith(str(path)) else InputError(f"{path}: {error}") from None
+
+    def save(self, path: FilePath) -> None:
+        """Writes pgmpy's JSON, with every digit."""
+        values = zip(KINDS, self.precise_parameters, strict=True)
+        _json.write(
+            path, self.graph, *(np.asarray(definition.checked_values(self.graph, *pair)) for pair in values)
+        )
+
+    @property
+    def names(self) -> tuple[Name, ...]:
+        return self.graph.names.as_tuple
+
+    @property
+    def edges(self) -> tuple[tuple[Name, Name], ...]:
+        """Pairs of a parent and its child."""
+        return self.graph.named_edges
+
+    @property
+    def exact(self) -> Int[np.ndarray, " exact"]:
+        """The positions of the nodes that were built with variance 0."""
+        return np.frombuffer(self._exact, np.int32)
+
+    def with_parameters(
+        self,
+        *,
+        intercepts: Float[ArrayLike, " nodes"] | None = None,
+        coefficients: Float[ArrayLike, " edges"] | None = None,
+        variances: Float[ArrayLike, " nodes"] | None = None,
+    ) -> "GaussianNetwork":
+        """The same graph with other numbers, which may be traced."""
+        fields = dict(vars(self))
+        for kind, values in zip(KINDS, (intercepts, coefficients, variances), strict=True):
+            if values is not None:
+                values = definition.checked_values(self.graph, kind, values)
+                fields["_digits"] = fields["_digits"].replaced(KINDS.index(kind), values)
+                fields[f"{kind}s"] = definition.stored(values, kind, self._dtype)
+                if kind == "variance" and not is_traced(values):
+                    fields["_exact"] = np.flatnonzero(values == 0).astype(np.int32).tobytes()
+        return assembled(GaussianNetwork, **fields)
+
+    def joint(self) -> Gaussian:
+        """The distribution of all nodes, with a dense covariance."""
+        return self._query(np.arange(self.graph.size, dtype=np.int32), None, True)
+
+    def query(self, names: Selection, evidence: Evidence | None = None, *, throw: bool = True) -> Gaussian:
+        """The joint posterior of `names`, in that order. Arrays as evidence give a mean for each row."""
+        return self._query(self.graph.names.distinct_positions(names, "query variable"), evidence, throw)
+
+    def marginals(self, rows: Table | None = None, *, throw: bool = True) -> Marginals:
+        """Every node's posterior in each row, where NaN or an absent column is not observed."""
+        (mean, variance), status = self._engine.marginals(self._rows({} if rows is None else rows), throw)
+        return Marginals(mean, variance, status)
+
+    @overload
+    def log_prob(self, rows: Table, *, throw: Literal[True] = True) -> Float[Array, "*batch"]: ...
+    @overload
+    def log_prob(self, rows: Table, *, throw: Literal[False]) -> LogProb: ...
+    def log_prob(self, rows: Table, *, throw: bool = True) -> Float[Array, "*batch"] | LogProb:
+        """The log density of each row's observed cells. One that the others determine adds 0."""
+        value, status = self._engine.log_prob(self._rows(rows), throw)
+        return value if status is None else LogProb(value, status)
+
+    def sample(
+        self, key: PRNGKeyArray, shape: int | Sequence[int] = (), evidence: Table | None = None
+    ) -> Float[Array, "*shape nodes"]:
+        """Exact draws of all nodes, with the leading axes `shape`, and then those of the evidence."""
+        return self._engine.sample(key, shape_of(shape), None if evidence is None else self._rows(evidence))
+
+    def do(self, values: Evidence) -> "GaussianNetwork":
+        """The network in which these nodes are set to these values, and cut from their parents."""
+        forced, settings = stacked(self.graph.names, values, self._dtype)
+        if settings.ndim > 1:
+            raise InputError("`do` takes one value for each node; for a batch, use `jax.vmap`")
+        graph, kept = causal.cut(self.graph, np.sort(forced))
+        intercepts, coefficients, variances = (
+            self._parameters if is_traced((self, settings)) else self.precise_parameters
+        )
+        changed = _set(intercepts, forced, settings), coefficients[kept], _set(variances, forced, 0)
+        return self._of(graph, changed, np.union1d(self.exact, forced), self._dtype)
+
+    def counterfactual(
+        self, names: Selection, evidence: Evidence, do: Evidence, *, throw: bool = True
+    ) -> Gaussian:
+        """The posterior of `names` had `do` been set, with the noise that `evidence` shows in the world as it is."""
+        labels = self.graph.names
+        asked = labels.distinct_positions(names, "query variable")
+        (given, facts), (forced, settings) = (stacked(labels, part, self._dtype) for part in (evidence, do))
+        twin = causal.twin(self.graph, forced)
+        places = np.append(given, twin.copy[forced])
+        both = dict(zip(twin.graph.names.at(places), [*facts, *settings], strict=True))
+        engine = Engine(twin.graph, twin.parameters(self._parameters), self.exact)
+        moments, status = engine.query(twin.copy[asked], *stacked(twin.graph.names, both, self._dtype), throw)
+        return from_moments(moments, labels.at(asked), status=status)
+
+    @property
+    def precise_parameters(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The intercepts, coefficients and variances on the host, in float64, with every digit that was given."""
+        return self._digits.restored(self._parameters)
+
+    @classmethod
+    def _of(
+        cls,
+        graph: Graph,
+        parameters: Sequence[Any],
+        exact: np.ndarray | None = None,
+        dtype: np.dtype | None = None,
+    ) -> "GaussianNetwork":
+        dtype = dtype or float_type(*parameters)
+        values = [definition.checked_values(graph, *pair) for pair in zip(KINDS, parameters, strict=True)]
+        if exact is None:
+            exact = np.zeros(0) if is_traced(values[2]) else np.flatnonzero(values[2] == 0)
+        arrays = {
+            f"{kind}s": definition.stored(part, kind, dtype) for kind, part in zip(KINDS, values, strict=True)
+        }
+        return assembled(
+            cls, **arrays, graph=graph, _exact=exact.astype(np.int32).tobytes(), _digits=_Digits(values)
+        )
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self.variances.dtype
+
+    @property
+    def _parameters(self) -> Parameters:
+        if self.variances.ndim > 1:
+            raise InputError("this is a batch of networks; call it under `jax.vmap`")
+        return Parameters(self.intercepts, self.coefficients, self.variances)
+
+    @property
+    def _engine(self) -> Engine:
+        return Engine(self.graph, self._parameters, self.exact)
+
+    def _rows(self, table: Table) -> Rows:
+        return as_rows(self.graph.names, table, self._dtype)
+
+    def _query(self, asked: np.ndarray, evidence: Evidence | None, throw: bool) -> Gaussian:
+        moments, status = self._engine.query(asked, *stacked(self.graph.names, evidence, self._dtype), throw)
+        return from_moments(moments, self.graph.names.at(asked), status=status)
+
+
+def _set(array: Any, places: np.ndarray, values: Any) -> Any:
+    if is_traced((array, values)):
+        return jnp.asarray(array).at[places].set(values)
+    array = np.array(array)
+    array[places] = values
+    return array

@@ -1,0 +1,163 @@
+"""Posterior moments and densities for a few rows of evidence, side by side in lanes. NaN is unobserved."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from .._xla import take
+from ._elimination import PerNode, factor, invert, solve, variance_terms
+from ._equations import LOG_TAU, Parameters, from_children, is_invalid, noise, term_sizes
+from ._faults import Code, Fault, overflows, worst
+from ._graph import Edges, Wiring
+from ._pivot import LOST
+
+Mask = Bool[Array, "nodes lanes"]
+Found = dict[Fault, Mask]
+
+
+class Pattern:
+    """A network, given which nodes are observed. It lasts for one trace, and computes only what is asked."""
+
+    def __init__(self, parameters: Parameters, wiring: Wiring, observed: Mask):
+        self.parameters, self.wiring, self.observed = parameters, wiring, observed
+        seen = observed.astype(parameters.variances.dtype)
+        links = parameters.coefficients[:, None] * (take(seen, wiring.edges.parents) - 1)
+        self.factors = factor(wiring.plan, seen, parameters.variances[:, None], links)
+        self.is_exact, self.is_void = parameters.variances[:, None] == 0, self.factors.pivots.is_void
+
+    def solve(self, forces: PerNode, offsets: PerNode) -> tuple[PerNode, PerNode]:
+        """The unobserved values, and each noise over its variance."""
+        return solve(self.wiring.plan, self.factors, forces, offsets)
+
+    def variance(self) -> tuple[PerNode, Mask]:
+        plan = self.wiring.plan
+        inverse = invert(plan, self.factors)
+        return self.settled(take(inverse, plan.diagonal), variance_terms(plan, self.factors, inverse))
+
+    def settled(self, variance: PerNode, terms: PerNode) -> tuple[PerNode, Mask]:
+        """Variances with any that cancelled set to 0, and those among them that cannot truly be 0."""
+        cancelled = ~self.observed & (variance <= LOST * terms)
+        may_be_zero = self.is_exact | (self.is_exact & self.observed & ~self.is_void).any(0, keepdims=True)
+        variance -= jnp.where(cancelled, lax.stop_gradient(variance), 0)
+        return jnp.where(self.observed, 0, variance), cancelled & ~may_be_zero
+
+    def faults(self) -> Found:
+        held = self.wiring.held
+        return {
+            Fault.unplanned_zero: self.is_void & self.is_exact & (True if held is None else ~held[:, None]),
+            Fault.cancellation: (self.is_void | self.factors.pivots.is_lost) & ~self.is_exact,
+        }
+
+
+class Posterior:
+    """A network given values. With `shared`, all lanes observe the same nodes, and one factorisation does."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        wiring: Wiring,
+        values: PerNode,
+        shared: bool,
+        shocks: PerNode | float = 0,
+    ):
+        """Adding a draw of the noise to the intercepts, as `shocks`, makes the mean a draw from the posterior."""
+        self.values = values
+        self.pattern = Pattern(parameters, wiring, ~jnp.isnan(values[:, :1] if shared else values))
+        self.known = jnp.where(jnp.isfinite(values), values, 0)
+        offsets = shocks - noise(parameters, wiring.edges, self.known)
+        free, self.scaled_noise = self.pattern.solve(jnp.zeros_like(offsets), offsets)
+        self.mean = jnp.where(self.pattern.observed, self.known, free)
+
+    def log_prob(self) -> Float[Array, " lanes"]:
+        pattern = self.pattern
+        volume = jnp.log(jnp.where(pattern.is_void, 1, pattern.factors.pivots.determinant))
+        volume += LOG_TAU * (pattern.observed & ~pattern.is_void)
+        return -(volume.sum(0) + (pattern.parameters.variances[:, None] * self.scaled_noise**2).sum(0)) / 2
+
+    def faults(self, precision: jnp.finfo) -> Found:
+        pattern, (edges, plan, held) = self.pattern, self.pattern.wiring
+        found = pattern.faults() | {Fault.infinite: jnp.isinf(self.values)}
+        if held is not None:
+            parameters, factors, known = lax.stop_gradient((pattern.parameters, pattern.factors, self.known))
+            sizes = term_sizes(parameters, edges, abs(known))
+            free = solve(plan, factors.in_magnitude(), 0 * sizes, sizes)[0]
+            sizes = term_sizes(parameters, edges, jnp.where(pattern.observed, abs(known), free))
+            is_broken = _is_broken(noise(parameters, edges, self.mean), sizes, precision)
+            found[Fault.contradiction] = pattern.is_void & pattern.is_exact & is_broken
+        return found
+
+
+def _is_broken(error: PerNode, sizes: PerNode, precision: jnp.finfo) -> Mask:
+    """Whether an exact equation fails by more than the rounding of its inputs, or of the solve."""
+    return abs(error) > max(4 * float(precision.eps), 16 * LOST) * sizes
+
+
+def marginals(
+    parameters: Parameters, wiring: Wiring, values: PerNode, shared: bool, precision: jnp.finfo
+) -> tuple[tuple[PerNode, PerNode], Code]:
+    posterior = Posterior(parameters, wiring, values, shared)
+    variance, cancelled = posterior.pattern.variance()
+    found = posterior.faults(precision) | {Fault.overflow: overflows(precision, posterior.mean, variance)}
+    found[Fault.cancellation] |= cancelled
+    return (posterior.mean, jnp.broadcast_to(variance, values.shape)), worst(found)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def log_prob(
+    parameters: Parameters, wiring: Wiring, values: PerNode, shared: bool, precision: jnp.finfo
+) -> tuple[Float[Array, " lanes"], Code]:
+    return _log_prob(Posterior(parameters, wiring, values, shared), precision)
+
+
+def _log_prob(posterior: Posterior, precision: jnp.finfo) -> tuple[Float[Array, " lanes"], Code]:
+    value = posterior.log_prob()
+    return value, worst(posterior.faults(precision) | {Fault.overflow: overflows(precision, value)[None]})
+
+
+@log_prob.defjvp
+def _log_prob_jvp(
+    shared: bool, precision: jnp.finfo, primals: tuple[Parameters, Wiring, PerNode], tangents: tuple
+) -> tuple[tuple[Array, Code], tuple[Array, np.ndarray]]:
+    """The slopes are posterior moments, so the loops need not be recorded and reversed."""
+    (parameters, (edges, plan, _), values), (changes, _, moves) = primals, tangents
+    posterior = Posterior(*primals, shared)
+    scaled, inverse = posterior.scaled_noise, invert(plan, posterior.pattern.factors)
+    by_variance = (scaled**2 + take(inverse, plan.diagonal + 3)) / 2
+    by_coefficient = take(scaled, edges.children) * take(posterior.mean, edges.parents)
+    by_coefficient += take(inverse, plan.edge_entries)
+    by_value = from_children(edges, parameters.coefficients, scaled) - scaled
+    slopes = scaled, by_coefficient, by_variance
+    change = sum(
+        jnp.matmul(part, slope, precision="highest") for part, slope in zip(changes, slopes, strict=True)
+    )
+    change += (by_value * jnp.where(jnp.isfinite(values), moves, 0)).sum(0)
+    return _log_prob(posterior, precision), (change, np.zeros(change.shape, jax.dtypes.float0))
+
+
+def complete_log_prob(
+    parameters: Parameters, edges: Edges, values: PerNode, precision: jnp.finfo
+) -> tuple[Float[Array, " lanes"], Code]:
+    """With every node observed there is nothing to eliminate."""
+    known, is_exact = jnp.where(jnp.isfinite(values), values, 0), parameters.variances == 0
+    errors, variances = noise(parameters, edges, known), jnp.where(is_exact, 1, parameters.variances)
+    volume = (jnp.log(variances) + LOG_TAU * ~is_exact).sum()
+    value = -(volume + jnp.matmul(~is_exact / variances, errors**2, precision="highest")) / 2
+    is_broken = _is_broken(errors, term_sizes(parameters, edges, abs(known)), precision)
+    return value, worst(
+        {
+            Fault.missing: jnp.isnan(values),
+            Fault.infinite: jnp.isinf(values),
+            Fault.contradiction: is_exact[:, None] & is_broken,
+            Fault.overflow: overflows(precision, value)[None],
+        }
+    )
+
+
+def usable(parameters: Parameters, edges: Edges) -> tuple[Parameters, Code]:
+    """The parameters, or harmless ones if any is invalid, so that no NaN reaches a batch's gradient."""
+    code = worst({Fault.parameter: is_invalid(parameters, edges)})
+    return jax.tree.map(lambda part: jnp.where(code > 0, 1, part), parameters), code

@@ -1,0 +1,82 @@
+"""The elimination of wide fronts, laid out on the host as batches of dense matrices of a few shapes."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+from scipy.sparse import vstack
+
+from ._ordering import Round
+from ._slots import Indices, Slots
+from ._steps import Stored, packed, places_in_runs
+
+FREE_BLOCKS = 1_000_000
+"""Padding by this many blocks takes less time, over a few calls, than compiling one more stage."""
+STEP_BLOCKS = 1000
+"""A step costs as much as this many blocks."""
+
+
+class Stage(NamedTuple):
+    """Fronts padded to one shape, for one loop."""
+
+    pivots: Int[Stored, "steps fronts depth"]
+    separators: Int[Stored, "steps fronts width"]
+    pairs: Int[Stored, "steps fronts pairs"]  # the slots of the separator's upper triangle
+    first_slot: Int[Stored, " steps"]
+
+
+class Layout:
+    """A stage, from the positions that it gives its pivots until all nodes have theirs."""
+
+    def __init__(self, rounds: Sequence[Round], start: int, position: Indices):
+        pivots = vstack([each.pivots for each in rounds], format="csr")
+        self._rest = vstack([each.fronts for each in rounds], format="csr") > pivots
+        _, depth, self._width = _shape(rounds)
+        counts = np.array([each.pivots.shape[0] for each in rounds])
+        steps, size, self._places = packed(counts, STEP_BLOCKS / _blocks(depth, self._width))
+        depths, self.stop = np.diff(pivots.indptr), start + steps * size * depth
+        position[pivots.indices] = start + np.repeat(self._places * depth, depths) + places_in_runs(depths)
+        self._own = np.arange(start, self.stop).reshape(steps, size, depth)
+
+    def keys(self, position: Indices, positions: int) -> Indices:
+        """The last of the `positions` is empty."""
+        (steps, size, _), widths = self._own.shape, np.diff(self._rest.indptr)
+        table = np.full((steps * size, self._width), positions - 1)
+        table[np.repeat(self._places, widths), places_in_runs(widths)] = position[self._rest.indices]
+        self._later = np.sort(table).reshape(steps, size, self._width)
+        return (self._own[..., None] * positions + np.dstack([self._own, self._later])[:, :, None]).ravel()
+
+    def stage(self, slots: Slots) -> Stage:
+        first, second = np.triu_indices(self._width)
+        pairs = np.stack([slots.of(later[:, first], later[:, second]) for later in self._later])
+        start = self._own[:, 0, 0]
+        return Stage(slots.node_at[self._own], slots.node_at[self._later], pairs, slots.of(start, start))
+
+
+def grouped(rounds: Sequence[Round]) -> list[list[Round]]:
+    """The rounds of each stage."""
+
+    def cost(stage: Sequence[Round]) -> int:
+        count, depth, width = _shape(stage)
+        return count * _blocks(depth, width)
+
+    stages: list[list[Round]] = []
+    for _, alike in groupby(rounds, lambda each: each.width):
+        stage = list(alike)
+        if stages and cost(stages[-1] + stage) <= cost(stages[-1]) + cost(stage) + FREE_BLOCKS:
+            stage = stages.pop() + stage
+        stages.append(stage)
+    return stages
+
+
+def _blocks(depth: int, width: int) -> int:
+    return depth * (depth + width) + width * (width + 1) // 2
+
+
+def _shape(rounds: Sequence[Round]) -> tuple[int, int, int]:
+    """The number of fronts, their most pivots, and their longest separator."""
+    pivots = np.concatenate([np.diff(each.pivots.indptr) for each in rounds])
+    nodes = np.concatenate([np.diff(each.fronts.indptr) for each in rounds])
+    return len(pivots), int(pivots.max()), max(int((nodes - pivots).max()), 1)
