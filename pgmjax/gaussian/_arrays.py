@@ -1,27 +1,19 @@
 """What users pass, as arrays of one floating-point type."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from .._errors import InputError, numbers_expected
 from .._xla import is_traced
 from ._names import Name, Names, Positions
 
-Module = TypeVar("Module")
-
 ALIGNMENT = 64
 """On a CPU, JAX uses a host array without copying it if it starts at a multiple of this many bytes."""
-
-
-def assembled(cls: type[Module], **fields: Any) -> Module:
-    """A module from all its fields, without the checks and conversions of its constructor."""
-    module = object.__new__(cls)
-    vars(module).update(fields)
-    return module
 
 
 def float_type(*values: Any) -> np.dtype:
@@ -60,17 +52,31 @@ def _holds_tracers(values: Sequence[Any]) -> bool:
 
 
 def stacked(
-    names: Names, evidence: Mapping[Name, ArrayLike] | None, dtype: np.dtype, axis: int = 0
-) -> tuple[Positions, Float[Array | np.ndarray, "given *batch"]]:
-    """The positions of the evidence, and its values along `axis`."""
+    names: Names, evidence: Any, dtype: np.dtype
+) -> tuple[Positions, Float[Array | np.ndarray, "*batch given"]]:
+    """The positions of the evidence, and its values."""
+    if is_float_frame(evidence):
+        return names.distinct_positions(evidence.columns, "evidence name"), in_type(
+            np.asarray(evidence), dtype
+        )
     columns = named_columns({} if evidence is None else evidence)
     if columns is None:
         raise InputError(
             f"evidence maps names to values, as in {{'A': 1.5}}; found {type(evidence).__name__}"
         )
     given = names.distinct_positions(list(columns), "evidence name")
-    values = stack({place: column for place, column in enumerate(columns.items())}, len(given), dtype)
-    return given, values if axis == 0 else values.transpose(*range(1, values.ndim), 0)
+    return given, stack(columns, np.arange(len(given)), len(given), dtype)
+
+
+def is_float_frame(table: Any) -> bool:
+    """Whether it is a pandas frame that may well be one array already."""
+    return hasattr(table, "iloc") and table.ndim == 2 and set(table.dtypes) == {np.dtype(float)}
+
+
+def in_type(values: Any, dtype: np.dtype) -> Any:
+    """A query reports a value that overflows, with its name."""
+    with np.errstate(over="ignore"):
+        return values.astype(dtype, copy=False)
 
 
 def named_columns(table: Any) -> Mapping[Name, Any] | None:
@@ -83,24 +89,28 @@ def named_columns(table: Any) -> Mapping[Name, Any] | None:
     return None
 
 
-def stack(columns: Mapping[int, tuple[Name, Any]], count: int, dtype: np.dtype) -> Array | np.ndarray:
-    """`count` rows: each named column at its place, and NaN at the others."""
-    arrays = {place: numbers(column, f"the values of {name!r}") for place, (name, column) in columns.items()}
-    shape = shape_of(*{array.shape for array in arrays.values()}, what="the evidence")
-    if is_traced(arrays):
-        rows = jnp.stack([jnp.broadcast_to(array, shape).astype(dtype) for array in arrays.values()])
-        return jnp.full((count, *shape), np.nan, dtype).at[np.array(list(arrays))].set(rows)
-    table = _aligned((count, *shape), dtype)
-    table[[place for place in range(count) if place not in arrays]] = np.nan
-    with np.errstate(over="ignore"):  # inference reports the infinite value, with its name
-        for place, array in arrays.items():
+def stack(
+    columns: Mapping[Name, Any], places: Positions, count: int, dtype: np.dtype
+) -> Float[Array | np.ndarray, "*batch count"]:
+    """Each column at its place, and NaN at the others."""
+    if {float, int, np.float64}.issuperset(map(type, columns.values())):
+        arrays, shape = list(columns.values()), ()
+    else:
+        arrays = [numbers(column, f"the values of {name!r}") for name, column in columns.items()]
+        shape = shape_of(*{array.shape for array in arrays}, what="the evidence")
+        if is_traced(arrays):
+            rows = jnp.stack([jnp.broadcast_to(array, shape).astype(dtype) for array in arrays], -1)
+            return jnp.full((*shape, count), np.nan, dtype).at[..., places].set(rows)
+    table = np.empty((count, *shape), dtype)
+    if len(places) < count:
+        table[np.bincount(places, minlength=count) == 0] = np.nan
+    with np.errstate(over="ignore"):
+        for place, array in zip(places.tolist(), arrays, strict=True):
             table[place] = array
-    return table
+    return table.transpose(*range(1, table.ndim), 0)
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = int(np.prod(shape)) * dtype.itemsize
-    if size < 2**16:
-        return np.empty(shape, dtype)
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)

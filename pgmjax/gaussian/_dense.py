@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._float64 import in_float64, remainder
 from ._equations import LOG_TAU
-from ._faults import Code, Fault, overflows, worst
+from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 
 Matrix = Float[Array, "n n"]
 Points = Float[Array, "*batch n"]
@@ -113,16 +113,6 @@ def _moments(mean: Points, covariance: Matrix, accuracy: Accuracy) -> Moments:
     return Moments(mean, covariance, remainder(covariance, accuracy.precision))
 
 
-def _by_row(found: dict[Fault, Array], nodes: Array | None = None) -> Code:
-    """`worst`, for arrays whose last axis runs over the variables."""
-    masks = jnp.broadcast_arrays(*found.values())
-    return worst({kind: jnp.moveaxis(mask, -1, 0) for kind, mask in zip(found, masks, strict=True)}, nodes)
-
-
-def _unusable(points: Points) -> dict[Fault, Array]:
-    return {Fault.missing: jnp.isnan(points), Fault.infinite: jnp.isinf(points)}
-
-
 def _validated(moments: Moments, accuracy: Accuracy) -> tuple[Regression, Code]:
     matrix, regression = moments.rounded, regress(moments.covariance, accuracy.resolution)
     scales = abs(matrix.diagonal()[:, None] * matrix.diagonal())
@@ -188,7 +178,7 @@ def condition(
 ) -> tuple[Moments, Code]:
     units, known = jnp.eye(len(moments.rounded)), jnp.where(jnp.isfinite(values), values, 0)
     result, is_broken = _conditioned(moments, units[given], known, units[kept], accuracy)
-    return result, _by_row(_unusable(values) | {Fault.contradiction: is_broken}, given)
+    return result, worst_in_rows(unusable(values) | {Fault.contradiction: is_broken}, given)
 
 
 @_compiled
@@ -209,7 +199,7 @@ def multiply(
     units, (own, twins) = jnp.eye(len(covariance)), jnp.split(shared, 2)
     both, differences = Moments(mean, covariance, jnp.zeros(())), units[own] - units[twins]
     result, is_broken = _conditioned(both, differences, jnp.zeros(len(own)), units[kept], accuracy)
-    return result, _by_row({Fault.contradiction: is_broken}, own)
+    return result, worst_in_rows({Fault.contradiction: is_broken}, own)
 
 
 @_compiled
@@ -218,7 +208,7 @@ def log_prob(moments: Moments, points: Points, *, accuracy: Accuracy) -> tuple[F
     distance = (_product(known - moments.mean, regression.whitener.T) ** 2).sum(-1)
     is_outside = regression.is_broken(known, moments.mean, accuracy).any(-1)
     value = jnp.where(is_outside, -jnp.inf, -(regression.log_volume + distance) / 2)
-    return value, jnp.broadcast_to(_by_row(_unusable(points)), value.shape)
+    return value, jnp.broadcast_to(worst_in_rows(unusable(points)), value.shape)
 
 
 @_compiled

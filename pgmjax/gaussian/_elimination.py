@@ -14,7 +14,7 @@ Every array ends in lanes: one for each row of evidence, or one for all.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ class Factors(NamedTuple):
 
 def factor(plan: Plan, observed: PerNode, variances: PerNode, links: Float[Array, "edges lanes"]) -> Factors:
     """An `observed` value moves to the right-hand side, and leaves a 1 on the diagonal in its place."""
-    size, lanes = observed.shape
+    size = len(observed)
     matrix = _with_diagonal(plan, plan.entry_count + 2 * (size + 1), observed, 1 - observed, -variances)
     matrix, panels = scatter_add(matrix, plan.edge_entries, links), []
     if plan.tapes:
@@ -77,12 +77,12 @@ def solve(plan: Plan, factors: Factors, for_x: PerNode, for_m: PerNode) -> tuple
     return _halves(solution)
 
 
-def invert(plan: Plan, factors: Factors) -> Entries:
-    """The entries of the inverse where the factors have theirs."""
+def invert(plan: Plan, factors: Factors, wanted: Literal["variances", "slopes"]) -> Entries:
+    """The entries of the inverse that `Tapes` lists under that name, where the factors have theirs."""
     inverse = _with_diagonal(plan, plan.entry_count, *factors.own)
     for stage, panels in zip(plan.stages[::-1], factors.panels[::-1], strict=True):
         inverse = _each_lane(partial(wide.invert, stage), panels, inverse)
-    return narrow.play(plan.tapes.inverse, factors.gains, inverse) if plan.tapes else inverse
+    return narrow.play(getattr(plan.tapes, wanted), factors.gains, inverse) if plan.tapes else inverse
 
 
 def variance_terms(plan: Plan, factors: Factors, inverse: Entries) -> PerNode:

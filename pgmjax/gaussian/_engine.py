@@ -8,21 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._errors import InputError
+from .._errors import EXAMPLES_SHOWN, InputError
 from .._xla import is_traced
 from . import _inference as inference
 from ._dense import Moments
 from ._equations import Parameters
 from ._faults import Code, Fault, checked
 from ._graph import Graph, Wiring
+from ._inference import Question
 from ._names import Positions
+from ._normals import seeds
 from ._ordering import Nodes, TooWideError
 from ._rows import Rows
 
+Row = tuple[int, ...]
+
 MOST_ASKED = 10_000
 """A query's covariance is dense: 0.8 GB at this size, and a few times that while it is computed."""
-FEW_ASKED = 64
-"""Queries up to this size are padded, so that most of them share one compilation."""
+ASKED_SIZES = 1, 4, 16, 64
+"""Single queries are padded to one of these sizes, so that most of them share a compilation."""
+SMALL = 256
+"""A network or its evidence, in nodes, that costs little beside a call: it may be padded, or factored again."""
 FEWEST_FOR_A_SHORTCUT = 2**14
 """With fewer traced cells, a second branch for complete rows is not worth compiling."""
 
@@ -33,62 +39,77 @@ class Engine(NamedTuple):
     exact: Nodes
 
     def marginals(self, rows: Rows, throw: bool) -> tuple[tuple[Array, Array], Code | None]:
-        result = inference.marginals(self.parameters, self._wiring(rows), rows.values, shared=rows.is_shared)
+        result, _ = inference.marginals(
+            self._model(rows), rows.values, cells=self.graph.size, shared=rows.is_shared
+        )
         return self._checked_rows(*result, rows, throw)
 
     def log_prob(self, rows: Rows, throw: bool) -> tuple[Array, Code | None]:
-        def complete() -> tuple[Array, Code]:
-            return inference.complete_log_prob(self.parameters, self.graph.edges, rows.values)
+        def complete(values: Array) -> tuple[Array, Code]:
+            model, has_exact = (self.parameters, self.graph.edges), len(self.exact) > 0
+            return inference.complete_log_prob(model, values, cells=self.graph.size, has_exact=has_exact)[0]
 
-        def general() -> tuple[Array, Code]:
-            return inference.log_prob(self.parameters, self._wiring(rows), rows.values, shared=rows.is_shared)
+        def general(values: Array) -> tuple[Array, Code]:
+            return inference.log_prob(
+                self._model(rows), values, cells=self.graph.size, shared=rows.is_shared
+            )[0]
 
         if rows.pattern == "complete" or (rows.pattern == "unknown" and not self._can_plan(rows)):
-            return self._checked_rows(*complete(), rows, throw)
-        if rows.pattern == "unknown" and rows.values.size >= FEWEST_FOR_A_SHORTCUT:
-            return self._checked_rows(
-                *jax.lax.cond(jnp.isnan(rows.values).any(), general, complete), rows, throw
-            )
-        return self._checked_rows(*general(), rows, throw)
+            result = complete(rows.values)
+        elif rows.pattern == "unknown" and rows.values.size >= FEWEST_FOR_A_SHORTCUT:
+            result = jax.lax.cond(jnp.isnan(rows.values).any(), general, complete, rows.values)
+        else:
+            result = general(rows.values)
+        return self._checked_rows(*result, rows, throw)
 
-    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...], rows: Rows | None) -> Array:
+    def sample(self, key: PRNGKeyArray, shape: Row, rows: Rows | None) -> Array:
         if rows is None:
-            draws, code = inference.sample(
-                self.parameters, self.graph.edges, self.graph.generations, key, shape
-            )
-            return self._checked(draws, code, True, lambda _: np.zeros(0, int))[0]
-        shared = rows.values.ndim == 1 or rows.is_shared
-        result = inference.posterior_sample(
-            self.parameters, self._wiring(rows), rows.values, key, shape=shape, shared=shared
+            model = self.parameters, self.graph.edges, self.graph.generations
+            (draws, code), _ = inference.sample(model, seeds(key, shape), cells=self.graph.size)
+            return self._checked(draws, code, True, lambda _: self.exact)[0]
+        given, shared = rows.values, rows.values.ndim == 1 or rows.is_shared
+        tables = (
+            (jnp if is_traced(given) else np).broadcast_to(given, shape + given.shape),
+            seeds(key, shape + given.shape[:-1]),
         )
-        return self._checked_rows(*result, rows, True)[0]
+        (draws, code), _ = inference.posterior_sample(
+            self._model(rows), *tables, cells=self.graph.size, shared=shared
+        )
+        if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
+            code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
+        return self._checked_rows(draws, code, rows, True)[0]
 
     def query(
-        self, asked: Positions, given: Positions, values: Float[Any, "given *batch"], throw: bool
+        self, asked: Positions, given: Positions, values: Float[Any, "*batch given"], throw: bool
     ) -> tuple[Moments, Code | None]:
-        if not 0 < len(asked) <= MOST_ASKED:
+        if not 0 < (count := len(asked)) <= MOST_ASKED:
             raise InputError(
-                f"a query takes 1 to {MOST_ASKED:,} variables, as its covariance is dense; found {len(asked):,}. "
+                f"a query takes 1 to {MOST_ASKED:,} variables, as its covariance is dense; found {count:,}. "
                 "`marginals` gives every mean and variance"
             )
-        wiring, count, places = self.graph.wiring(self.exact, lambda: given), len(asked), given
-        if values.ndim == 1 and count <= FEW_ASKED and not is_traced((values, self.parameters)):
-            asked = _padded(asked, 4 if count <= 4 else 16 if count <= 16 else FEW_ASKED, asked[0])
-            size = min(self.graph.size, max(256, 1 << len(given).bit_length()))
-            places, values = _padded(given, size, self.graph.size), _padded(values, size, 0)
-        moments, code = inference.query(self.parameters, wiring, asked, places, values)
-        moments = moments if len(asked) == count else _first(moments, count)
-        mean, status = self._checked(moments.mean, code, throw, lambda _: given)
-        if is_traced(code) or not throw:
-            moments = Moments(mean, *_guarded(moments[1:], code, throw))
-        return moments, status
+        question, size = Question(asked, given), self.graph.size
+        if values.ndim == 1 and count <= ASKED_SIZES[-1] and not is_traced((values, self.parameters)):
+            length = min(size, max(SMALL, 1 << len(given).bit_length()))
+            asked = _padded(asked, next(fit for fit in ASKED_SIZES if fit >= count), asked[0])
+            question, values = Question(asked, _padded(given, length, size)), _padded(values, length, 0)
+        model = self.parameters, self.graph.wiring(self.exact, lambda: given), question
+        (mean, code), matrices = inference.query(
+            model, values, cells=max(count, len(given)) // 2 + 1 if size <= SMALL else 0
+        )
+        if len(asked) > count:
+            mean, *matrices = _first(Moments(mean, *matrices), count)
+        mean, status = self._checked(mean, code, throw, lambda _: given)
+        if is_traced(code) or not throw:  # the covariance fails with any row if that raises, or else with all
+            verdict = code.max(initial=0) if throw or not code.size else code.min()
+            matrices, _ = self._checked(matrices, verdict, throw, lambda _: given)
+        return Moments(mean, *matrices), status
 
-    def _wiring(self, rows: Rows) -> Wiring:
-        return self.graph.wiring(self.exact, lambda: np.flatnonzero(np.frombuffer(rows.observable, bool)))
+    def _model(self, rows: Rows) -> tuple[Parameters, Wiring]:
+        return self.parameters, self.graph.wiring(self.exact, lambda: np.flatnonzero(rows.observable))
 
     def _can_plan(self, rows: Rows) -> bool:
         try:
-            self._wiring(rows)
+            self._model(rows)
         except TooWideError:
             return False
         return True
@@ -96,10 +117,8 @@ class Engine(NamedTuple):
     def _checked_rows(self, answer: Any, code: Code, rows: Rows, throw: bool) -> Any:
         return self._checked(answer, code, throw, lambda row: np.flatnonzero(~jnp.isnan(rows.values[row])))
 
-    def _checked(
-        self, answer: Any, code: Code, throw: bool, observed: Callable[[tuple[int, ...]], Nodes]
-    ) -> Any:
-        def describe(fault: Fault, node: int, row: tuple[int, ...]) -> str:
+    def _checked(self, answer: Any, code: Code, throw: bool, observed: Callable[[Row], Nodes]) -> Any:
+        def describe(fault: Fault, node: int, row: Row) -> str:
             nodes = self._tied(node, observed(row)) if fault == Fault.contradiction else [node]
             return self.graph.names.describe(nodes)
 
@@ -116,21 +135,15 @@ class Engine(NamedTuple):
         is_tied = graph.reached(np.array([node]), *ends) & is_exact
         is_tied[parents[is_tied[children]]] = True
         others = np.setdiff1d(np.flatnonzero(is_tied & is_observed), [node])
-        return np.append(node, others) if len(others) > 3 else np.append(others, node)
+        return np.insert(others, min(len(others), EXAMPLES_SHOWN - 1), node)
 
 
 def _padded(values: np.ndarray, size: int, fill: Any) -> np.ndarray:
-    result = np.full(size, fill, values.dtype)
-    result[: len(values)] = values
+    result = np.empty(size, values.dtype)
+    result[: len(values)], result[len(values) :] = values, fill
     return result
 
 
 @jax.jit(static_argnums=1)
 def _first(moments: Moments, count: int) -> Moments:
     return Moments(moments.mean[:count], *(matrix[:count, :count] for matrix in moments[1:]))
-
-
-def _guarded(matrices: Any, code: Code, throw: bool) -> Any:
-    """A shared covariance fails with any row under `throw`, and otherwise only with all of them."""
-    verdict = code.max(initial=0) if throw or not code.size else code.min()
-    return checked(matrices, verdict, throw, lambda *_: "")[0]

@@ -1,5 +1,6 @@
 """A network with rows to fit it to: the closed form, or else a problem and its starting point."""
 
+import jax
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -10,14 +11,17 @@ from ._equations import LOG_TAU
 from ._learnable import Chosen, NetworkFrom, Units
 from ._network import GaussianNetwork
 from ._regression import Data, Estimates, regressions
-from ._rows import Rows, Table, as_array, as_rows
+from ._rows import Rows, Table, as_cells, as_rows
 
 
 class Sample:
     def __init__(self, network: GaussianNetwork, table: Table, learn: Learn):
         self.network, self.graph, self.learn = network, network.graph, learn
         self.chosen = Chosen.of(self.graph, learn)
-        values, _ = as_array(self.graph.names, table, np.dtype(float), needs_all=True)
+        values, has_column = as_cells(self.graph.names, table, np.dtype(float))
+        if not has_column.all():
+            absent = self.graph.names.describe(np.flatnonzero(~has_column))
+            raise InputError(f"there is no column for {absent}. A latent node needs a column of NaN")
         if is_traced((network, values)):
             raise InputError(
                 "`fit` runs on the host, outside `jit`, `vmap` and `grad`; inside, use `log_prob`"
@@ -49,13 +53,16 @@ class Sample:
             )
             *lines, residuals = self._regressions(filled)
             start = (*lines, np.where(self.chosen.variances, residuals, start[2]))
-        network, rows = self._network(start, np.dtype(float)), self._rows()
+        network, rows = (
+            self._network(start, np.dtype(float)),
+            as_rows(self.graph.names, self.data, np.dtype(float)),
+        )
         network.log_prob(rows)  # raises what a step could only report as a loss that is not finite
         (parents, children), noise = (self.graph.parents, self.graph.children), np.sqrt(start[2])
         pivots = filled.mean(0)[parents] * self.chosen.intercepts[children]
         spread = np.sqrt(filled.var(0)[parents] + (filled.mean(0)[parents] - pivots) ** 2)
         units = Units(noise, noise[children] / np.where(spread > 0, spread, 1), pivots)
-        return NetworkFrom.of(network, self.learn, units), rows
+        return NetworkFrom.of(network, self.learn, units), jax.device_put(rows)
 
     def as_given(self, fitted: GaussianNetwork) -> GaussianNetwork:
         """In the precision of the given network."""
@@ -63,10 +70,6 @@ class Sample:
 
     def _network(self, parameters: Estimates, dtype: np.dtype) -> GaussianNetwork:
         return GaussianNetwork._of(self.graph, parameters, dtype=dtype)
-
-    def _rows(self) -> Rows:
-        """Where they were float32, rounding in them must not count as a contradiction."""
-        return as_rows(self.graph.names, self.data, np.dtype(float))
 
     def _regressions(self, filled: Data | None) -> Estimates:
         return regressions(self.graph, self.data, self.network.precise_parameters, self.chosen, filled)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from functools import reduce
 from typing import TypeVar
 
 import equinox as eqx
@@ -71,11 +72,24 @@ _MEANINGS = {
 
 def worst(found: Mapping[Fault, Bool[Array, "k *batch"]], nodes: Int[Array, " k"] | None = None) -> Code:
     """The code of the gravest fault in each lane, at the first of the `nodes` that has it."""
-    fault = jnp.int32(0)
-    for kind in sorted(found):
-        fault = jnp.where(found[kind], jnp.int32(kind), fault)
-    node = beside(lax.iota(np.int32, len(fault)) if nodes is None else nodes, fault)
-    return jnp.where(fault > 0, (fault << NODE_BITS) + (2**NODE_BITS - 1 - node), 0).max(0, initial=0)
+    codes = []
+    for kind, mask in found.items():
+        places = lax.iota(np.int32, len(mask)) if nodes is None else nodes.astype(np.int32)
+        codes.append(jnp.where(mask, beside((kind + 1 << NODE_BITS) - 1 - places, mask), 0).max(0, initial=0))
+    return reduce(jnp.maximum, codes)
+
+
+def worst_in_rows(
+    found: Mapping[Fault, Bool[Array, "*batch k"]], nodes: Int[Array, " k"] | None = None
+) -> Code:
+    """`worst`, for arrays whose last axis runs over the nodes."""
+    masks = jnp.broadcast_arrays(*found.values())
+    return worst({kind: jnp.moveaxis(mask, -1, 0) for kind, mask in zip(found, masks, strict=True)}, nodes)
+
+
+def unusable(values: Array) -> dict[Fault, Array]:
+    """For values that must all be observed."""
+    return {Fault.missing: jnp.isnan(values), Fault.infinite: jnp.isinf(values)}
 
 
 def overflows(precision: jnp.finfo, *answers: Array) -> Bool[Array, "..."]:

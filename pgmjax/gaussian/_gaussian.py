@@ -15,9 +15,10 @@ from .._errors import InputError, numbers_expected
 from .._precision import narrowed
 from .._xla import is_traced, to_device
 from . import _dense as dense
-from ._arrays import assembled, float_type, shape_of, stacked
+from ._arrays import float_type, shape_of, stacked
 from ._dense import Accuracy, Moments
 from ._faults import Code, Fault, checked, worst
+from ._module import Module
 from ._names import Name, Names, Positions, Selection, listed
 from ._pivot import LOST
 
@@ -25,7 +26,7 @@ FINE = LOST / 4
 """The resolution of a covariance that was given or computed in float64."""
 
 
-class Gaussian(eqx.Module):
+class Gaussian(Module):
     """A normal distribution, perhaps singular. Variables are chosen by name, or by position.
 
     Attributes:
@@ -47,10 +48,6 @@ class Gaussian(eqx.Module):
         self.mean, self.covariance, self._remainder = moments
         self.status, code = None, dense.validate(jax.lax.stop_gradient(moments), accuracy=self._accuracy)
         self.mean, self.covariance, self._remainder = self._checked(moments, code)
-
-    def __hash__(self) -> int:
-        """By identity, so that `jax.jit` takes a bound method. Equinox would hash the arrays, and fail."""
-        return id(self)
 
     @classmethod
     def from_information(
@@ -81,7 +78,7 @@ class Gaussian(eqx.Module):
 
     def condition(self, evidence: Mapping[Name, ArrayLike], *, throw: bool = True) -> "Gaussian":
         """The distribution of the other variables. Arrays as values give a mean for each."""
-        given, values = stacked(self._names, evidence, self.mean.dtype, axis=-1)
+        given, values = stacked(self._names, evidence, self.mean.dtype)
         kept = np.setdiff1d(np.arange(len(self._names), dtype=np.int32), given)
         shape_of(self.mean.shape[:-1], values.shape[:-1], what="the mean and the evidence")
         moments, code = dense.condition(self._moments, given, values, kept, accuracy=self._accuracy)
@@ -224,7 +221,7 @@ def from_moments(
 ) -> Gaussian:
     """A Gaussian from moments that need no check."""
     arrays = dict(zip(("mean", "covariance", "_remainder"), moments, strict=True))
-    return assembled(Gaussian, **arrays, status=status, names=names, _resolution=resolution)
+    return Gaussian._assembled(**arrays, status=status, names=names, _resolution=resolution)
 
 
 def _given(

@@ -145,5 +145,5 @@ class Graph:
 
 def on_device(tree: Kept) -> Kept:
     """Real arrays even during a trace, so that they can be kept."""
-    with jax.ensure_compile_time_eval():
+    with jax.core.eval_context():
         return jax.device_put(tree)

@@ -1,164 +1,143 @@
-"""The compiled queries on a network: arrays in, and an answer out with a fault code for each row."""
+"""The compiled queries on a network: arrays in, and for each row an answer with a fault code."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, UInt32
 
 from .._float64 import in_float64, remainder
 from .._xla import take
 from . import _posterior as posterior
-from ._dense import Moments
+from ._batches import Batched, by_lanes
 from ._elimination import PerNode
 from ._equations import Parameters, from_children, propagate
-from ._faults import Code, Fault, overflows, worst
+from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 from ._graph import Edges, Wiring
-from ._posterior import Pattern, Posterior, usable
+from ._normals import normals
+from ._posterior import Pattern, usable
 
 Rows = Float[Array, "*batch nodes"]
-
-CPU_ENTRIES, MOST_CPU_LANES = 2**16, 256
-"""The most slots times lanes that a CPU works on at once, which then stay in its cache."""
-FEWEST_CPU_LANES = 8
-"""Even beyond the cache, this many lanes share the cost of an index."""
-MOST_ENTRIES = 2**24
-"""The same for any device, which bounds the working memory."""
+Seeds = UInt32[Array, "*batch 2"]
 
 
-def by_lanes(function: Callable[[Array], Any], rows: Array, slots: int) -> Any:
-    """`function`, which wants the batch in its last axis, over the rows in equal chunks."""
-    batch, flat = rows.shape[:-1], rows.reshape(-1 if rows.size else 0, rows.shape[-1])
-    count, most = len(flat), max(MOST_ENTRIES // slots, 1)
-    if jax.default_backend() == "cpu":
-        most = min(max(CPU_ENTRIES // slots, FEWEST_CPU_LANES), MOST_CPU_LANES, most)
-    # Lanes that divide the rows save copying them, and the results.
-    options = range(min(most, max(count, 1)), min(most, count) // 2, -1)
-    lanes = min(options, key=lambda lanes: (count % lanes > 0, lanes % 4 > 0))
-    chunks = jnp.pad(flat, ((0, -count % lanes), (0, 0))).reshape(-1, lanes, rows.shape[-1])
-
-    def each(chunk: Array) -> Any:
-        return jax.tree.map(jnp.transpose, function(chunk.T))
-
-    if len(chunks) == 1:
-        results = jax.tree.map(lambda part: part[None], each(chunks[0]))
-    else:
-        results = lax.map(each, chunks)
-    return jax.tree.map(
-        lambda part: lax.collapse(part, 0, 2)[:count].reshape((*batch, *part.shape[2:])), results
-    )
+class Question(NamedTuple):
+    asked: Int[Array, " asked"]
+    given: Int[Array, " given"]  # padded with positions past the last node
 
 
-def compiled(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Jits a function of parameters and edges that runs in float64, and whose last result is a code."""
+def _compiled(*static: str, wide: bool = True) -> Callable[[Callable[..., Any]], Batched]:
+    """For a function of parameters, more of the model, and tables. It returns an answer, a code, and the rest."""
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        @in_float64
-        def wide(parameters: Parameters, links: Any, *arguments: Any, **options: Any) -> Any:
-            parameters, fault = usable(parameters, getattr(links, "edges", links))
-            answer, code = function(parameters, links, *arguments, **options)
-            return answer, jnp.maximum(code, fault)
+    def decorate(function: Callable[..., Any]) -> Batched:
+        def validating(model: tuple[Any, ...], *tables: Array, **options: Any) -> tuple[Any, Any]:
+            parameters, links, *rest = model
+            parameters, fault = usable(parameters, links.edges if isinstance(links, Wiring) else links)
+            answer, code, *shared = function(parameters, links, *rest, *tables, **options)
+            return (answer, jnp.maximum(code, fault)), shared
 
-        def call(parameters: Parameters, *arguments: Any, **options: Any) -> Any:
-            return wide(parameters, *arguments, precision=jnp.finfo(parameters.variances.dtype), **options)
+        def call(model: tuple[Any, ...], *tables: Array, **options: Any) -> tuple[Any, Any]:
+            precision = jnp.finfo(model[0].variances.dtype)
+            return (in_float64(validating) if wide else validating)(
+                model, *tables, precision=precision, **options
+            )
 
         call.__name__ = function.__name__
-        return jax.jit(call, static_argnames=static)
+        return Batched(call, static)
 
     return decorate
 
 
-def _slots(wiring: Wiring, shared: bool) -> int:
-    return 2 * len(wiring.plan.diagonal) if shared else wiring.plan.entry_count
+def _entries(wiring: Wiring, shared: bool) -> int:
+    return 4 * len(wiring.plan.diagonal) if shared else wiring.plan.entry_count
 
 
-@compiled("shared")
+@_compiled("shared")
 def marginals(
     parameters: Parameters, wiring: Wiring, rows: Rows, *, shared: bool, precision: jnp.finfo
 ) -> tuple[tuple[Rows, Rows], Code]:
-    each = partial(posterior.marginals, parameters, wiring, shared=shared, precision=precision)
-    return by_lanes(jax.checkpoint(each), rows, _slots(wiring, shared))
+    def factored(values: PerNode) -> tuple[Pattern, Any]:
+        pattern = Pattern(parameters, wiring, ~jnp.isnan(values))
+        return pattern, pattern.variance()
+
+    common = factored(rows.reshape(-1, rows.shape[-1])[:1].T) if shared else None
+
+    @jax.checkpoint
+    def each(values: PerNode) -> tuple[tuple[PerNode, PerNode], Code]:
+        return posterior.marginals(*(common or factored(values)), values, precision)
+
+    return by_lanes(each, _entries(wiring, shared), rows)
 
 
-@compiled("shared")
+@_compiled("shared")
 def log_prob(
     parameters: Parameters, wiring: Wiring, rows: Rows, *, shared: bool, precision: jnp.finfo
 ) -> tuple[Float[Array, "*batch"], Code]:
-    def each(values: Array) -> tuple[Array, Code]:
+    def each(values: PerNode) -> tuple[Array, Code]:
         return posterior.log_prob(parameters, wiring, values, shared, precision)
 
-    return by_lanes(each, rows, _slots(wiring, shared))
+    return by_lanes(each, _entries(wiring, shared), rows)
 
 
-@compiled()
+@_compiled("has_exact")
 def complete_log_prob(
-    parameters: Parameters, edges: Edges, rows: Rows, *, precision: jnp.finfo
+    parameters: Parameters, edges: Edges, rows: Rows, *, has_exact: bool, precision: jnp.finfo
 ) -> tuple[Float[Array, "*batch"], Code]:
-    each = partial(posterior.complete_log_prob, parameters, edges, precision=precision)
-    return by_lanes(each, rows, rows.shape[-1] + len(edges.parents))
+    each = partial(posterior.complete_log_prob, parameters, edges, has_exact=has_exact, precision=precision)
+    return by_lanes(each, 4 * rows.shape[-1] + len(edges.parents), rows)
 
 
-@jax.jit(static_argnames="shape")
+@_compiled(wide=False)
 def sample(
-    parameters: Parameters, edges: Edges, generations: Array, key: PRNGKeyArray, shape: tuple[int, ...]
-) -> tuple[Rows, Code]:
-    parameters, code = usable(parameters, edges)
-    size, dtype = len(parameters.variances), parameters.variances.dtype
-
-    def each(normals: PerNode) -> tuple[PerNode, Code]:
-        own = parameters.intercepts[:, None] + _deviations(parameters) * normals
-        draws = propagate(parameters.coefficients, edges, generations, own)
-        return draws, worst({Fault.overflow: ~jnp.isfinite(draws)})
-
-    draws, codes = by_lanes(each, jax.random.normal(key, (*shape, size), dtype), size)
-    return draws, jnp.maximum(code, codes.max(initial=0))
-
-
-@compiled("shape", "shared")
-def posterior_sample(
     parameters: Parameters,
-    wiring: Wiring,
-    rows: Rows,
-    key: PRNGKeyArray,
+    edges: Edges,
+    generations: Int[Array, "steps size"],
+    seeds: Seeds,
     *,
-    shape: tuple[int, ...],
-    shared: bool,
     precision: jnp.finfo,
 ) -> tuple[Rows, Code]:
-    def each(both: Float[Array, "2*nodes lanes"]) -> tuple[PerNode, Code]:
-        values, normals = jnp.split(both, 2)
-        draw = Posterior(parameters, wiring, values, shared, _deviations(parameters) * normals)
+    def each(seeds: UInt32[Array, "2 lanes"]) -> tuple[PerNode, Code]:
+        own = parameters.intercepts[:, None] + _shocks(parameters, seeds)
+        draws = propagate(parameters.coefficients, edges, generations, own)
+        return draws, worst({Fault.overflow: overflows(precision, draws)})
+
+    return by_lanes(each, 4 * len(parameters.variances), seeds)
+
+
+@_compiled("shared")
+def posterior_sample(
+    parameters: Parameters, wiring: Wiring, rows: Rows, seeds: Seeds, *, shared: bool, precision: jnp.finfo
+) -> tuple[Rows, Code]:
+    def each(values: PerNode, seeds: UInt32[Array, "2 lanes"]) -> tuple[PerNode, Code]:
+        draw = posterior.given(parameters, wiring, values, shared, _shocks(parameters, seeds))
         return draw.mean, worst(draw.faults(precision) | {Fault.overflow: overflows(precision, draw.mean)})
 
-    normals = jax.random.normal(key, (*shape, *rows.shape), precision.dtype).astype(rows.dtype)
-    both = jnp.concatenate(jnp.broadcast_arrays(rows, normals), -1)
-    draws, codes = by_lanes(each, both, _slots(wiring, shared))
-    return draws, codes.max(range(len(shape)), initial=0)
+    return by_lanes(each, _entries(wiring, shared), rows, seeds)
 
 
-def _deviations(parameters: Parameters) -> Float[Array, "nodes 1"]:
+def _shocks(parameters: Parameters, seeds: UInt32[Array, "2 lanes"]) -> PerNode:
     is_noisy = parameters.variances > 0  # the root of 0 has no derivative
-    return (jnp.sqrt(jnp.where(is_noisy, parameters.variances, 1)) * is_noisy)[:, None]
+    deviations = jnp.sqrt(jnp.where(is_noisy, parameters.variances, 1)) * is_noisy
+    return deviations[:, None] * normals(seeds, len(deviations), deviations.dtype)
 
 
-@compiled()
+@_compiled()
 def query(
     parameters: Parameters,
     wiring: Wiring,
-    asked: Int[Array, " asked"],
-    given: Int[Array, " given"],
-    values: Float[Array, "given *batch"],
+    question: Question,
+    values: Float[Array, "*batch given"],
     *,
     precision: jnp.finfo,
-) -> tuple[Moments, Code]:
-    """Positions past the last node in `given` are padding.
+) -> tuple[Float[Array, "*batch asked"], Code, Array, Array]:
+    """The means, and last the covariance with its remainder.
 
     A column of the inverse holds a node's covariances, and how its mean depends on every right-hand side.
     """
-    size = len(parameters.variances)
+    size, (asked, given) = len(parameters.variances), question
     pattern = Pattern(parameters, wiring, jnp.zeros((size, 1), bool).at[given].set(True, mode="drop"))
 
     def columns(nodes: Int[Array, "1 lanes"]) -> tuple[Array, Array, Array]:
@@ -168,31 +147,33 @@ def query(
         offsets = jnp.matmul(parameters.intercepts, slopes, precision="highest")
         return take(covariances, asked), gains.at[given].get(mode="fill", fill_value=0), offsets
 
-    covariance, gain, offset = by_lanes(columns, asked[:, None], _slots(wiring, True))
-    variance = jnp.zeros((size, 1)).at[asked, 0].set(covariance.diagonal())
-    variance, cancelled = pattern.settled(variance, pattern.factors.own[0])
-    variance, is_asked = variance[asked, 0], jnp.zeros((size, 1), bool).at[asked].set(True)
+    covariance, gain, offset = by_lanes(columns, _entries(wiring, True), asked[:, None])
+    variance, cancelled = pattern.settled(covariance.diagonal()[:, None], asked)
     covariance = (covariance + covariance.T) / 2
-    covariance -= lax.stop_gradient(covariance) * ((variance == 0) | (variance[:, None] == 0))
-    known = jnp.where(jnp.isfinite(values), values, 0)
-    mean = offset + jnp.tensordot(known, gain, (0, 1), precision="highest")
-    found = pattern.faults()
-    found[Fault.cancellation] |= cancelled & is_asked
-    code = jnp.maximum(worst(found)[0], _row_faults(parameters, wiring, given, values, precision))
-    too_large = worst({Fault.overflow: jnp.moveaxis(overflows(precision, mean, variance), -1, 0)}, asked)
-    return Moments(mean, covariance, remainder(covariance, precision)), jnp.maximum(code, too_large)
+    covariance -= lax.stop_gradient(covariance) * ((variance == 0) | (variance.T == 0))
+    mean = offset + jnp.matmul(jnp.where(jnp.isfinite(values), values, 0), gain.T, precision="highest")
+    codes = [
+        worst(pattern.faults())[0],
+        worst({Fault.cancellation: cancelled, Fault.overflow: overflows(precision, variance)}, asked)[0],
+        worst_in_rows({Fault.overflow: overflows(precision, mean)}, asked),
+        worst_in_rows(unusable(values), given),
+    ]
+    if wiring.held is not None:
+        codes.append(
+            by_lanes(
+                partial(_contradictions, parameters, wiring, given, precision), _entries(wiring, True), values
+            )
+        )
+    return mean, reduce(jnp.maximum, codes), covariance, remainder(covariance, precision)
 
 
-def _row_faults(
-    parameters: Parameters, wiring: Wiring, given: Array, values: Array, precision: jnp.finfo
+def _contradictions(
+    parameters: Parameters,
+    wiring: Wiring,
+    given: Array,
+    precision: jnp.finfo,
+    values: Float[Array, "given lanes"],
 ) -> Code:
-    code = worst({Fault.missing: jnp.isnan(values), Fault.infinite: jnp.isinf(values)}, given)
-    if wiring.held is None:
-        return code
-
-    def each(values: Float[Array, "given lanes"]) -> Code:
-        spread = jnp.full((len(parameters.variances), values.shape[1]), jnp.nan)
-        spread = spread.at[given].set(jnp.nan_to_num(values), mode="drop")
-        return worst(Posterior(parameters, wiring, spread, True).faults(precision))
-
-    return jnp.maximum(code, by_lanes(each, jnp.moveaxis(values, 0, -1), _slots(wiring, True)))
+    rows = jnp.full((len(parameters.variances), values.shape[1]), jnp.nan)
+    rows = rows.at[given].set(jnp.nan_to_num(values), mode="drop")
+    return worst(posterior.given(parameters, wiring, rows, True).faults(precision))

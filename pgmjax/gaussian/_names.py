@@ -56,7 +56,12 @@ class Names:
         raise InputError(f"unknown {role} {name!r}; {self._hint(name)}")
 
     def positions(self, names: Selection, role: str) -> Positions:
-        return np.array([self.position(name, role) for name in listed(names)], np.int32)
+        known = {} if isinstance(self.labels, range) else self._places
+        places = [
+            known[name] if type(name) is str and name in known else self.position(name, role)
+            for name in listed(names)
+        ]
+        return np.array(places, np.int32)
 
     def distinct_positions(self, names: Selection, role: str) -> Positions:
         positions = self.positions(names, role)

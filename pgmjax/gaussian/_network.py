@@ -15,12 +15,13 @@ from .._xla import is_traced
 from . import _causal as causal
 from . import _definition as definition
 from . import _json
-from ._arrays import assembled, float_type, numbers, shape_of, stacked
+from ._arrays import float_type, numbers, shape_of, stacked
 from ._definition import Linear
 from ._engine import Engine
 from ._equations import Parameters
 from ._gaussian import Gaussian, from_moments
 from ._graph import Graph
+from ._module import Module
 from ._names import Name, Selection
 from ._rows import Rows, Table, as_rows
 
@@ -68,7 +69,7 @@ class _Digits:
         )
 
 
-class GaussianNetwork(eqx.Module):
+class GaussianNetwork(Module):
     """Nodes may come in any order. The three arrays of parameters are its only leaves.
 
     Attributes:
@@ -92,10 +93,6 @@ class GaussianNetwork(eqx.Module):
             else None
         )
         vars(self).update(vars(self._of(graph, parameters, is_zero and np.flatnonzero(is_zero))))
-
-    def __hash__(self) -> int:
-        """By identity, so that `jax.jit` takes a bound method. Equinox would hash the arrays, and fail."""
-        return id(self)
 
     @classmethod
     def from_arrays(
@@ -178,19 +175,19 @@ class GaussianNetwork(eqx.Module):
                 fields[f"{kind}s"] = definition.stored(values, kind, self._dtype)
                 if kind == "variance" and not is_traced(values):
                     fields["_exact"] = np.flatnonzero(values == 0).astype(np.int32).tobytes()
-        return assembled(GaussianNetwork, **fields)
+        return GaussianNetwork._assembled(**fields)
 
     def joint(self) -> Gaussian:
         """The distribution of all nodes, with a dense covariance."""
-        return self._query(np.arange(self.graph.size, dtype=np.int32), None, True)
+        return _query(self, np.arange(self.graph.size, dtype=np.int32), None, True)
 
     def query(self, names: Selection, evidence: Evidence | None = None, *, throw: bool = True) -> Gaussian:
         """The joint posterior of `names`, in that order. Arrays as evidence give a mean for each row."""
-        return self._query(self.graph.names.distinct_positions(names, "query variable"), evidence, throw)
+        return _query(self, self.graph.names.distinct_positions(names, "query variable"), evidence, throw)
 
     def marginals(self, rows: Table | None = None, *, throw: bool = True) -> Marginals:
         """Every node's posterior in each row, where NaN or an absent column is not observed."""
-        (mean, variance), status = self._engine.marginals(self._rows({} if rows is None else rows), throw)
+        (mean, variance), status = self._engine.marginals(_rows(self, {} if rows is None else rows), throw)
         return Marginals(mean, variance, status)
 
     @overload
@@ -199,14 +196,14 @@ class GaussianNetwork(eqx.Module):
     def log_prob(self, rows: Table, *, throw: Literal[False]) -> LogProb: ...
     def log_prob(self, rows: Table, *, throw: bool = True) -> Float[Array, "*batch"] | LogProb:
         """The log density of each row's observed cells. One that the others determine adds 0."""
-        value, status = self._engine.log_prob(self._rows(rows), throw)
+        value, status = self._engine.log_prob(_rows(self, rows), throw)
         return value if status is None else LogProb(value, status)
 
     def sample(
         self, key: PRNGKeyArray, shape: int | Sequence[int] = (), evidence: Table | None = None
     ) -> Float[Array, "*shape nodes"]:
         """Exact draws of all nodes, with the leading axes `shape`, and then those of the evidence."""
-        return self._engine.sample(key, shape_of(shape), None if evidence is None else self._rows(evidence))
+        return self._engine.sample(key, shape_of(shape), None if evidence is None else _rows(self, evidence))
 
     def do(self, values: Evidence) -> "GaussianNetwork":
         """The network in which these nodes are set to these values, and cut from their parents."""
@@ -229,7 +226,13 @@ class GaussianNetwork(eqx.Module):
         (given, facts), (forced, settings) = (stacked(labels, part, self._dtype) for part in (evidence, do))
         twin = causal.twin(self.graph, forced)
         places = np.append(given, twin.copy[forced])
-        both = dict(zip(twin.graph.names.at(places), [*facts, *settings], strict=True))
+        both = dict(
+            zip(
+                twin.graph.names.at(places),
+                [part[..., place] for part in (facts, settings) for place in range(part.shape[-1])],
+                strict=True,
+            )
+        )
         engine = Engine(twin.graph, twin.parameters(self._parameters), self.exact)
         moments, status = engine.query(twin.copy[asked], *stacked(twin.graph.names, both, self._dtype), throw)
         return from_moments(moments, labels.at(asked), status=status)
@@ -254,8 +257,8 @@ class GaussianNetwork(eqx.Module):
         arrays = {
             f"{kind}s": definition.stored(part, kind, dtype) for kind, part in zip(KINDS, values, strict=True)
         }
-        return assembled(
-            cls, **arrays, graph=graph, _exact=exact.astype(np.int32).tobytes(), _digits=_Digits(values)
+        return cls._assembled(
+            **arrays, graph=graph, _exact=exact.astype(np.int32).tobytes(), _digits=_Digits(values)
         )
 
     @property
@@ -272,12 +275,15 @@ class GaussianNetwork(eqx.Module):
     def _engine(self) -> Engine:
         return Engine(self.graph, self._parameters, self.exact)
 
-    def _rows(self, table: Table) -> Rows:
-        return as_rows(self.graph.names, table, self._dtype)
 
-    def _query(self, asked: np.ndarray, evidence: Evidence | None, throw: bool) -> Gaussian:
-        moments, status = self._engine.query(asked, *stacked(self.graph.names, evidence, self._dtype), throw)
-        return from_moments(moments, self.graph.names.at(asked), status=status)
+def _rows(network: GaussianNetwork, table: Table) -> Rows:
+    return as_rows(network.graph.names, table, network._dtype)
+
+
+def _query(network: GaussianNetwork, asked: np.ndarray, evidence: Evidence | None, throw: bool) -> Gaussian:
+    names = network.graph.names
+    moments, status = network._engine.query(asked, *stacked(names, evidence, network._dtype), throw)
+    return from_moments(moments, names.at(asked), status=status)
 
 
 def _set(array: Any, places: np.ndarray, values: Any) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from .._xla import take
+from .._xla import stored, take
 from ._elimination import PerNode, factor, invert, solve, variance_terms
 from ._equations import LOG_TAU, Parameters, from_children, is_invalid, noise, term_sizes
-from ._faults import Code, Fault, overflows, worst
+from ._faults import Code, Fault, overflows, unusable, worst
 from ._graph import Edges, Wiring
 from ._pivot import LOST
 
@@ -23,8 +23,9 @@ class Pattern:
     """A network, given which nodes are observed. It lasts for one trace, and computes only what is asked."""
 
     def __init__(self, parameters: Parameters, wiring: Wiring, observed: Mask):
-        self.parameters, self.wiring, self.observed = parameters, wiring, observed
-        seen = observed.astype(parameters.variances.dtype)
+        self.parameters, self.wiring = parameters, wiring
+        seen = stored(observed.astype(parameters.variances.dtype))
+        self.observed = seen > 0
         links = parameters.coefficients[:, None] * (take(seen, wiring.edges.parents) - 1)
         self.factors = factor(wiring.plan, seen, parameters.variances[:, None], links)
         self.is_exact, self.is_void = parameters.variances[:, None] == 0, self.factors.pivots.is_void
@@ -35,15 +36,20 @@ class Pattern:
 
     def variance(self) -> tuple[PerNode, Mask]:
         plan = self.wiring.plan
-        inverse = invert(plan, self.factors)
-        return self.settled(take(inverse, plan.diagonal), variance_terms(plan, self.factors, inverse))
+        inverse = invert(plan, self.factors, "variances")
+        return self.settled(take(inverse, plan.diagonal), terms=variance_terms(plan, self.factors, inverse))
 
-    def settled(self, variance: PerNode, terms: PerNode) -> tuple[PerNode, Mask]:
-        """Variances with any that cancelled set to 0, and those among them that cannot truly be 0."""
-        cancelled = ~self.observed & (variance <= LOST * terms)
-        may_be_zero = self.is_exact | (self.is_exact & self.observed & ~self.is_void).any(0, keepdims=True)
+    def settled(
+        self, variance: PerNode, nodes: Array | slice = slice(None), terms: PerNode | None = None
+    ) -> tuple[PerNode, Mask]:
+        """These nodes' variances with any that cancelled set to 0, and those that cannot truly be 0."""
+        observed, terms = self.observed[nodes], self.factors.own[0][nodes] if terms is None else terms
+        cancelled = ~observed & (variance <= LOST * terms)
+        may_be_zero = self.is_exact[nodes]
+        if self.wiring.held is not None:
+            may_be_zero |= (self.is_exact & self.observed & ~self.is_void).any(0, keepdims=True)
         variance -= jnp.where(cancelled, lax.stop_gradient(variance), 0)
-        return jnp.where(self.observed, 0, variance), cancelled & ~may_be_zero
+        return jnp.where(observed, 0, variance), cancelled & ~may_be_zero
 
     def faults(self) -> Found:
         held = self.wiring.held
@@ -54,23 +60,14 @@ class Pattern:
 
 
 class Posterior:
-    """A network given values. With `shared`, all lanes observe the same nodes, and one factorisation does."""
+    """A network given values. The pattern has a lane for each row, or one that they share."""
 
-    def __init__(
-        self,
-        parameters: Parameters,
-        wiring: Wiring,
-        values: PerNode,
-        shared: bool,
-        shocks: PerNode | float = 0,
-    ):
-        """Adding a draw of the noise to the intercepts, as `shocks`, makes the mean a draw from the posterior."""
-        self.values = values
-        self.pattern = Pattern(parameters, wiring, ~jnp.isnan(values[:, :1] if shared else values))
-        self.known = jnp.where(jnp.isfinite(values), values, 0)
-        offsets = shocks - noise(parameters, wiring.edges, self.known)
-        free, self.scaled_noise = self.pattern.solve(jnp.zeros_like(offsets), offsets)
-        self.mean = jnp.where(self.pattern.observed, self.known, free)
+    def __init__(self, pattern: Pattern, values: PerNode, shocks: PerNode | float = 0):
+        """`shocks` are added to the intercepts. A draw of the noise makes the mean a posterior draw."""
+        self.pattern, self.values, self.known = pattern, values, _known(values)
+        offsets = shocks - noise(pattern.parameters, pattern.wiring.edges, self.known)
+        free, self.scaled_noise = pattern.solve(jnp.zeros_like(offsets), offsets)
+        self.mean = jnp.where(pattern.observed, self.known, free)
 
     def log_prob(self) -> Float[Array, " lanes"]:
         pattern = self.pattern
@@ -97,20 +94,28 @@ def _is_broken(error: PerNode, sizes: PerNode, precision: jnp.finfo) -> Mask:
 
 
 def marginals(
-    parameters: Parameters, wiring: Wiring, values: PerNode, shared: bool, precision: jnp.finfo
+    pattern: Pattern, spread: tuple[PerNode, Mask], values: PerNode, precision: jnp.finfo
 ) -> tuple[tuple[PerNode, PerNode], Code]:
-    posterior = Posterior(parameters, wiring, values, shared)
-    variance, cancelled = posterior.pattern.variance()
+    """`spread` is the pattern's `variance()`."""
+    posterior, (variance, cancelled) = Posterior(pattern, values), spread
     found = posterior.faults(precision) | {Fault.overflow: overflows(precision, posterior.mean, variance)}
     found[Fault.cancellation] |= cancelled
     return (posterior.mean, jnp.broadcast_to(variance, values.shape)), worst(found)
+
+
+def given(
+    parameters: Parameters, wiring: Wiring, values: PerNode, shared: bool, shocks: PerNode | float = 0
+) -> Posterior:
+    return Posterior(
+        Pattern(parameters, wiring, ~jnp.isnan(values[:, :1] if shared else values)), values, shocks
+    )
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3, 4))
 def log_prob(
     parameters: Parameters, wiring: Wiring, values: PerNode, shared: bool, precision: jnp.finfo
 ) -> tuple[Float[Array, " lanes"], Code]:
-    return _log_prob(Posterior(parameters, wiring, values, shared), precision)
+    return _log_prob(given(parameters, wiring, values, shared), precision)
 
 
 def _log_prob(posterior: Posterior, precision: jnp.finfo) -> tuple[Float[Array, " lanes"], Code]:
@@ -124,8 +129,8 @@ def _log_prob_jvp(
 ) -> tuple[tuple[Array, Code], tuple[Array, np.ndarray]]:
     """The slopes are posterior moments, so the loops need not be recorded and reversed."""
     (parameters, (edges, plan, _), values), (changes, _, moves) = primals, tangents
-    posterior = Posterior(*primals, shared)
-    scaled, inverse = posterior.scaled_noise, invert(plan, posterior.pattern.factors)
+    posterior = given(*primals, shared)
+    scaled, inverse = posterior.scaled_noise, invert(plan, posterior.pattern.factors, "slopes")
     by_variance = (scaled**2 + take(inverse, plan.diagonal + 3)) / 2
     by_coefficient = take(scaled, edges.children) * take(posterior.mean, edges.parents)
     by_coefficient += take(inverse, plan.edge_entries)
@@ -139,22 +144,24 @@ def _log_prob_jvp(
 
 
 def complete_log_prob(
-    parameters: Parameters, edges: Edges, values: PerNode, precision: jnp.finfo
+    parameters: Parameters, edges: Edges, values: PerNode, has_exact: bool, precision: jnp.finfo
 ) -> tuple[Float[Array, " lanes"], Code]:
     """With every node observed there is nothing to eliminate."""
-    known, is_exact = jnp.where(jnp.isfinite(values), values, 0), parameters.variances == 0
+    known, is_exact = _known(values), parameters.variances == 0
     errors, variances = noise(parameters, edges, known), jnp.where(is_exact, 1, parameters.variances)
     volume = (jnp.log(variances) + LOG_TAU * ~is_exact).sum()
     value = -(volume + jnp.matmul(~is_exact / variances, errors**2, precision="highest")) / 2
-    is_broken = _is_broken(errors, term_sizes(parameters, edges, abs(known)), precision)
-    return value, worst(
-        {
-            Fault.missing: jnp.isnan(values),
-            Fault.infinite: jnp.isinf(values),
-            Fault.contradiction: is_exact[:, None] & is_broken,
-            Fault.overflow: overflows(precision, value)[None],
-        }
-    )
+    found = {Fault.overflow: overflows(precision, value)[None], **unusable(values)}
+    if has_exact:
+        sizes = term_sizes(parameters, edges, abs(known))
+        found[Fault.contradiction] = is_exact[:, None] & _is_broken(errors, sizes, precision)
+    else:
+        found[Fault.unplanned_zero] = is_exact[:, None]
+    return value, worst(found)
+
+
+def _known(values: PerNode) -> PerNode:
+    return stored(jnp.where(jnp.isfinite(values), values, 0))
 
 
 def usable(parameters: Parameters, edges: Edges) -> tuple[Parameters, Code]:

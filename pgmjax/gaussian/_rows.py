@@ -8,75 +8,71 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._errors import InputError
-from .._xla import is_traced, to_device
-from ._arrays import named_columns, numbers, stack
+from .._xla import is_traced
+from ._arrays import in_type, is_float_frame, named_columns, numbers, stack
+from ._module import Module
 from ._names import Names
 
 Table = Any
 """An array whose last axis follows the nodes, a data frame, or a mapping from names to columns."""
 Pattern = Literal["complete", "shared", "varied", "unknown"]
+Cells = Float[Array | np.ndarray, "*batch nodes"]
 
 FEWEST_TO_SHARE = 8
 """Fewer rows are not worth a second compilation for the case that they observe the same nodes."""
 
 
-class Rows(eqx.Module):
-    values: Float[Array, "*batch nodes"]
+class Rows(Module):
+    values: Cells
     pattern: Pattern = eqx.field(static=True)
-    observable: bytes = eqx.field(static=True)  # a mask of the nodes that some row may observe
+    columns: bytes = eqx.field(static=True)  # a mask of the nodes that were given a column
 
     @property
     def is_shared(self) -> bool:
-        return (
-            self.pattern in ("complete", "shared")
-            and self.values.size >= FEWEST_TO_SHARE * self.values.shape[-1]
-        )
+        is_many = self.values.size >= FEWEST_TO_SHARE * self.values.shape[-1]
+        return self.pattern in ("complete", "shared") and is_many
+
+    @property
+    def observable(self) -> Bool[np.ndarray, " nodes"]:
+        """The nodes that some row may observe."""
+        if is_traced(self.values):
+            return np.frombuffer(self.columns, bool)
+        return ~np.isnan(self.values).reshape(-1, self.values.shape[-1]).all(0)
 
 
-def as_array(
-    names: Names, table: Table, dtype: np.dtype, needs_all: bool = False
-) -> tuple[Float[Array | np.ndarray, "*batch nodes"], Bool[np.ndarray, " nodes"]]:
+def as_cells(names: Names, table: Table, dtype: np.dtype) -> tuple[Cells, Bool[np.ndarray, " nodes"]]:
     """The cells in the order of the nodes, and which nodes have a column. An array keeps its own type."""
-    has_column = np.ones(len(names), bool)
-    is_plain_frame = hasattr(table, "iloc") and table.ndim == 2 and set(table.dtypes) <= {np.dtype(float)}
-    if (is_plain_frame and list(table.columns) == list(names.labels)) or (
-        named := named_columns(table)
-    ) is None:
+    is_in_order = is_float_frame(table) and tuple(table.columns) == names.as_tuple
+    if is_in_order or (named := named_columns(table)) is None:
         values = numbers(table, "the rows")
         if values.shape[-1:] != (len(names),):
             raise InputError(
                 f"each row needs {len(names):,} cell(s), one for each node; found shape {values.shape}"
             )
-        return values, has_column
-    if all(label in named for label in names.labels):  # so no other column can be a misspelling
+        return values, np.ones(len(names), bool)
+    if len(named) > len(names) and all(label in named for label in names.labels):  # so none is a misspelling
         named = {label: named[label] for label in names.labels}
     places = names.distinct_positions(list(named), "column")
-    has_column = np.bincount(places, minlength=len(names)) > 0
-    if needs_all and not has_column.all():
-        absent = names.describe(np.flatnonzero(~has_column))
-        raise InputError(f"there is no column for {absent}. A latent node needs a column of NaN")
-    values = stack(dict(zip(places.tolist(), named.items(), strict=True)), len(names), dtype)
-    return values.transpose(*range(1, values.ndim), 0), has_column
+    return stack(named, places, len(names), dtype), np.bincount(places, minlength=len(names)) > 0
 
 
 def as_rows(names: Names, table: Table, dtype: np.dtype) -> Rows:
     if isinstance(table, Rows):
         return table
-    values, observable = as_array(names, table, dtype)
+    values, has_column = as_cells(names, table, dtype)
     if is_traced(values):
-        return Rows(
-            to_device(values, dtype), "unknown" if observable.all() else "varied", observable.tobytes()
-        )
-    # A value that overflows is reported by the query, with its name.
-    with jax.ensure_compile_time_eval(), np.errstate(over="ignore"):
-        values = to_device(values, dtype)
-        sometimes, always = map(np.asarray, _survey(values))
-    pattern = "complete" if always.all() else "shared" if (sometimes == always).all() else "varied"
-    return Rows(values, pattern, (sometimes | always).tobytes())
+        values, pattern = values.astype(dtype), "unknown" if has_column.all() else "varied"
+    else:
+        with jax.core.eval_context():
+            values = in_type(np.asarray(values) if jax.default_backend() == "cpu" else values, dtype)
+            pattern = _pattern(values.reshape(-1, len(names)))
+    return Rows._assembled(values=values, pattern=pattern, columns=has_column.tobytes())
 
 
-@jax.jit
-def _survey(values: Float[Array, "*batch nodes"]) -> tuple[Bool[Array, " nodes"], Bool[Array, " nodes"]]:
-    """Which nodes are observed in some row, and which in all."""
-    count = (values == values).reshape(-1, values.shape[-1]).sum(0, dtype=np.int32)
-    return count > 0, count == values.size // values.shape[-1]
+def _pattern(rows: Cells) -> Pattern:
+    """Looks at all rows only if the first few agree."""
+    if len(rows) == 0 or not ((head := np.isnan(rows[:FEWEST_TO_SHARE])) == head[0]).all():
+        return "varied"
+    if not head.any():
+        return "varied" if np.isnan(rows.min()) else "complete"
+    return "shared" if ((rows != rows) == head[0]).all() else "varied"

@@ -3,6 +3,7 @@
 Most entries of a narrow front's blocks are 0 whatever the parameters, and get no operation.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class Tapes(NamedTuple):
     links: Links
     updates: Updates
     forward: Tape  # swapped and reversed, it substitutes backward
-    inverse: Tape
+    variances: Tape  # for the entries of the inverse between each x and itself
+    slopes: Tape  # for those that the gradient of the log determinant is made of
 
 
 class _Level:
@@ -61,6 +63,11 @@ class _Level:
         between[apart] = slots.of(column[first[apart]], column[second[apart]])
         self.between = 4 * between + 2 * self.part[first] + self.part[second]
         is_linked[between[apart], self.part[second[apart]]] = True
+
+    @property
+    def joins_alike(self) -> bool:
+        """Whether it links two x or two m. Until then the graph stays directed, and no diagonal term cancels."""
+        return bool(((self.first != self.second) & (self.part[self.first] == self.part[self.second])).any())
 
     def updates(self, first_magnitude: int | None) -> list[Indices]:
         target, first, second = self.between, self.first, self.second
@@ -87,14 +94,14 @@ def make_tapes(slots: Slots, bounds: list[int], edge_entries: Indices) -> Tapes 
     """For the levels whose slots lie between consecutive `bounds`."""
     is_linked = np.zeros((len(slots.keys), 2), bool)
     is_linked[edge_entries // 4, edge_entries % 2] = True
-    levels = [_Level(slots, start, stop, is_linked) for start, stop in zip(bounds, bounds[1:], strict=False)]
+    levels = [_Level(slots, start, stop, is_linked) for start, stop in pairwise(bounds)]
     starts = np.cumsum([0, *(len(level.entry) for level in levels)])
     if not starts[-1]:
         return None
     updates, forward, inverse, can_cancel = [], [], [], False
     for level, start in zip(levels, starts, strict=False):
         gains = np.add.outer([0, starts[-1]], start + np.arange(len(level.entry)))
-        can_cancel |= len(level.first) > len(level.entry)  # until a pivot has two links, all terms add
+        can_cancel |= level.joins_alike
         updates.append(level.updates(slots.first_magnitude if can_cancel else None))
         forward.append(level.forward(gains, slots.half))
         inverse.extend(level.inverse(gains)[::-1])
@@ -104,8 +111,20 @@ def make_tapes(slots: Slots, bounds: list[int], edge_entries: Indices) -> Tapes 
         Links(*(np.concatenate(column, dtype=np.int32) for column in zip(*links, strict=True))),
         Updates(*_tables(updates, [empty, empty, empty, empty, size], size)),
         Tape(*_tables(forward, [size, 0, size], size)),
-        Tape(*_tables(inverse[::-1], [empty, 0, empty], size)),
+        _pruned(inverse, 4 * slots.diagonal, slots),
+        _pruned(inverse, np.append(4 * slots.diagonal + 3, edge_entries), slots),
     )
+
+
+def _pruned(backwards: list[list[Indices]], wanted: Indices, slots: Slots) -> Tape:
+    """The operations that the `wanted` entries depend on, from rounds that are listed last first."""
+    is_needed, rounds = np.zeros(slots.empty_entry, bool), []
+    is_needed[wanted] = True
+    for target, gain, source in backwards:
+        kept = is_needed[target]
+        rounds.append([target[kept], gain[kept], source[kept]])
+        is_needed[rounds[-1][2]] = True
+    return Tape(*_tables(rounds[::-1], [slots.empty_entry, 0, slots.empty_entry], slots.half - 1))
 
 
 def _tables(rounds: list[list[Indices]], padding: list[int], nodes: int) -> list[Indices]:

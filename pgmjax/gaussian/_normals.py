@@ -1,0 +1,44 @@
+"""Standard normal draws from a seed for each row, so that no row depends on how a batch is divided.
+
+On a CPU `jax.random.normal` takes several times as long as the rest of sampling, in Threefry and `erf_inv`.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, DTypeLike, Float, PRNGKeyArray, UInt32
+
+from .._xla import stored
+
+_SINE = [(-1) ** (power // 2) / math.factorial(power) for power in range(21, 0, -2)]
+_COSINE = [(-1) ** (power // 2) / math.factorial(power) for power in range(22, -1, -2)]
+
+
+@jax.jit(static_argnames="shape")
+def seeds(key: PRNGKeyArray, shape: tuple[int, ...]) -> UInt32[Array, "*shape 2"]:
+    return jax.random.bits(key, (*shape, 2), np.uint32)
+
+
+def normals(seeds: UInt32[Array, "2 lanes"], size: int, dtype: DTypeLike) -> Float[Array, "size lanes"]:
+    """By Box and Muller's transform."""
+
+    pairs = (size + 1) // 2
+
+    def uniforms(seed: UInt32[Array, "2"]) -> Array:
+        return jax.random.uniform(jax.random.wrap_key_data(seed, impl="philox4x32"), (2 * pairs,), dtype)
+
+    distance, turn = stored(jax.vmap(uniforms, 1, 1)(seeds)).reshape(2, pairs, -1)
+    # Taylor's series are exact to rounding on half of the angle, and unlike `sin` they vectorise.
+    half = math.pi * (turn - 0.5)
+    sine, cosine = half * _horner(_SINE, half**2), _horner(_COSINE, half**2)
+    directions = jnp.where(np.array([True, False])[:, None, None], 2 * sine * cosine, 1 - 2 * sine**2)
+    return stored(directions * jnp.sqrt(-2 * jnp.log(1 - distance))).reshape(2 * pairs, -1)[:size]
+
+
+def _horner(coefficients: list[float], x: Array) -> Array:
+    total = jnp.zeros_like(x)
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
