@@ -47,14 +47,14 @@ def fit(
         model: A `HingeMRF` or a `GaussianNetwork`, or with `loss`, any pytree that `partition` takes.
         data: For a `HingeMRF`, the truth: NaN marks a latent target. A stack also takes a list of truths.
             For a `GaussianNetwork`, rows: NaN marks a missing cell.
-        loss: By default `losses.squared_error`, or for a network `losses.negative_log_likelihood`. If it has a
-            keyword `solve`, it gets a `map_state` that starts from the last step's solution.
+        loss: By default `losses.squared_error`, or for a network `losses.negative_log_likelihood`. If it
+            has a keyword `solve`, it gets a `map_state` that starts from the last step's solution.
         optimizer: Any optax optimiser; by default L-BFGS for a network's likelihood, and else Adam.
         learn: Which parameters to learn, as in `partition`.
-        regularization: The cost of each squared parameter. For a `HingeMRF` the default falls with the labels.
+        regularization: The cost of each squared parameter. A `HingeMRF`'s default falls with the labels.
         max_steps: When to stop regardless: by default 300, or 2,000 for a network's likelihood.
-        tolerance: It stops when `patience` steps gain no more than this: by default 2e-4 of the first loss, or
-            1e-8 nats a row for a network's likelihood.
+        tolerance: It stops when `patience` steps gain no more than this: by default 2e-4 of the first loss,
+            or 1e-8 nats a row for a network's likelihood.
         patience: See `tolerance`.
 
     Raises:

@@ -66,7 +66,7 @@ def _varying(jaxpr: ClosedJaxpr, arguments: Sequence[Any], free: Sequence[int]) 
     """The floating-point results as a function of the arguments at the positions `free`."""
 
     def function(*values: Array) -> list[Array]:
-        chosen = dict(zip(free, values, strict=True))
+        chosen: dict[int, Any] = dict(zip(free, values, strict=True))
         results = _run(*(chosen.get(place, fixed) for place, fixed in enumerate(arguments)), jaxpr=jaxpr)
         return list(filter(_is_float, results))
 

@@ -63,8 +63,8 @@ class Sheet:
             except ValueError:
                 if cell.strip().lower() not in EMPTY:
                     raise InputError(
-                        f"{self.path}, line {self.lines[row]}: {cell!r} under {self.header[place]!r} is not a "
-                        "number. Write it as in -1234.5, or leave the cell empty"
+                        f"{self.path}, line {self.lines[row]}: {cell!r} under {self.header[place]!r} is not "
+                        "a number. Write it as in -1234.5, or leave the cell empty"
                     ) from None
                 values[row] = np.nan
         return values

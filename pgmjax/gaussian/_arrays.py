@@ -24,6 +24,14 @@ def float_type(*values: Any) -> np.dtype:
     return np.dtype(np.float32 if is_narrow else jnp.result_type(float))
 
 
+def limits_of(values: Any) -> Any:
+    return jnp.finfo(values.dtype)
+
+
+def rounding_of(values: Any) -> float:
+    return float(limits_of(values).eps) if jnp.issubdtype(values.dtype, jnp.floating) else 0.0
+
+
 def shape_of(*shapes: int | Sequence[int], what: str = "the shape") -> tuple[int, ...]:
     """What these shapes broadcast to."""
     try:
@@ -41,7 +49,7 @@ def numbers(values: Any, what: str) -> Float[Array | np.ndarray, "*shape"]:
         if isinstance(values, list | tuple) and _holds_tracers(values):
             return jnp.asarray(values)
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         if (array := np.asarray(values)).dtype.kind in "cmM":
             raise TypeError(f"found {array.dtype}")
         return array if array.dtype.kind == "f" else np.asarray(values, float)

@@ -1,4 +1,4 @@
-"""How a query runs over many rows: in lanes inside a program, and from the host in blocks across a CPU's cores."""
+"""How a query runs over many rows: in lanes inside a program, and in blocks across a CPU's cores."""
 
 import math
 import os
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import eval_context
 from jaxtyping import Array
 
 from .._xla import is_traced
@@ -56,7 +57,7 @@ def by_lanes(function: Callable[..., Any], entries: int, *tables: Array) -> Any:
 class Batched:
     """Jits `function(model, *tables)`, which returns its results by row, and then those that all rows share.
 
-    On a CPU, concrete rows go in blocks of a few sizes. That needs no new compilation for each number of rows,
+    On a CPU, concrete rows go in blocks of a few sizes. That spares a compilation for each number of rows,
     uses every core, and avoids XLA's large buffers, whose page faults cost more than most queries.
     """
 
@@ -74,7 +75,7 @@ class Batched:
         """
         if is_traced((model[0], tables)) or jax.default_backend() != "cpu":
             return self._traced(model, *tables, **options)
-        with jax.core.eval_context():  # a jit with options cannot be part of another
+        with eval_context():  # a jit with options cannot be part of another
             if not cells or tables[0].ndim == 1 or not math.prod(tables[0].shape[:-1]):
                 return self._on_block(model, *tables, **options)
             return self._in_blocks(model, list(map(np.asarray, tables)), cells, options)

@@ -9,7 +9,7 @@ from jaxtyping import Int
 from ._equations import Parameters
 from ._graph import Graph
 from ._names import Names
-from ._ordering import Nodes
+from ._remaining import Nodes
 
 
 def cut(graph: Graph, forced: Nodes) -> tuple[Graph, Int[np.ndarray, " kept"]]:

@@ -14,7 +14,7 @@ from .._xla import is_traced, to_device
 from ._arrays import numbers
 from ._graph import Graph
 from ._names import Name, Names, listed
-from ._ordering import Nodes
+from ._remaining import Nodes
 
 
 @dataclass(frozen=True)

@@ -35,14 +35,14 @@ PerNode = Float[Array, "nodes lanes"]
 class Factors(NamedTuple):
     pivots: Pivot
     own: tuple[PerNode, PerNode, PerNode]  # the upper triangle of each pivot's inverse
-    gains: Gains | None
+    gains: Gains
     panels: tuple[Array, ...]
 
     def in_magnitude(self) -> Self:
         """Factors whose `solve` adds up the size of every term, given the sizes of the right-hand side."""
         own, gains, panels = jax.tree.map(abs, self[1:])
         panels = tuple(panel.at[..., panel.shape[2] :, :].multiply(-1) for panel in panels)
-        return self._replace(own=own, gains=None if gains is None else -gains, panels=panels)
+        return self._replace(own=own, gains=-gains, panels=panels)
 
 
 def factor(plan: Plan, observed: PerNode, variances: PerNode, links: Float[Array, "edges lanes"]) -> Factors:
@@ -57,7 +57,7 @@ def factor(plan: Plan, observed: PerNode, variances: PerNode, links: Float[Array
         panels.append(result)
     pivots = pivots_at(matrix, plan.diagonal, lax.iota(np.int32, size), plan.entry_count)
     scale = pivots.scale
-    gains = plan.tapes and narrow.gains(plan.tapes.links, matrix, pivots, scale)
+    gains = narrow.gains(plan.tapes.links, matrix, pivots, scale) if plan.tapes else scale[:0]
     own = pivots.variance * scale, pivots.link * scale, -pivots.precision * scale
     return Factors(pivots, own, gains, tuple(panels))
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._errors import EXAMPLES_SHOWN, InputError
 from .._xla import is_traced
 from . import _inference as inference
+from ._arrays import rounding_of
 from ._dense import Moments
 from ._equations import Parameters
 from ._faults import Code, Fault, checked
@@ -18,8 +19,9 @@ from ._graph import Graph, Wiring
 from ._inference import Question
 from ._names import Positions
 from ._normals import seeds
-from ._ordering import Nodes, TooWideError
-from ._rows import Rows
+from ._ordering import TooWideError
+from ._remaining import Nodes
+from ._rows import Cells, Rows
 
 Row = tuple[int, ...]
 
@@ -28,7 +30,7 @@ MOST_ASKED = 10_000
 ASKED_SIZES = 1, 4, 16, 64
 """Single queries are padded to one of these sizes, so that most of them share a compilation."""
 SMALL = 256
-"""A network or its evidence, in nodes, that costs little beside a call: it may be padded, or factored again."""
+"""So many nodes cost little beside a call: their evidence may be padded, or their factors computed again."""
 FEWEST_FOR_A_SHORTCUT = 2**14
 """With fewer traced cells, a second branch for complete rows is not worth compiling."""
 
@@ -42,14 +44,14 @@ class Engine(NamedTuple):
         result, _ = inference.marginals(
             self._model(rows), rows.values, cells=self.graph.size, shared=rows.is_shared
         )
-        return self._checked_rows(*result, rows, throw)
+        return self._checked_rows(result, rows, throw)
 
     def log_prob(self, rows: Rows, throw: bool) -> tuple[Array, Code | None]:
-        def complete(values: Array) -> tuple[Array, Code]:
-            model, has_exact = (self.parameters, self.graph.edges), len(self.exact) > 0
-            return inference.complete_log_prob(model, values, cells=self.graph.size, has_exact=has_exact)[0]
+        def complete(values: Cells) -> tuple[Array, Code]:
+            model = self.parameters, self.graph.edges, self._rounding(rows.rounding)
+            return inference.complete_log_prob(model, values, cells=self.graph.size)[0]
 
-        def general(values: Array) -> tuple[Array, Code]:
+        def general(values: Cells) -> tuple[Array, Code]:
             return inference.log_prob(
                 self._model(rows), values, cells=self.graph.size, shared=rows.is_shared
             )[0]
@@ -60,7 +62,7 @@ class Engine(NamedTuple):
             result = jax.lax.cond(jnp.isnan(rows.values).any(), general, complete, rows.values)
         else:
             result = general(rows.values)
-        return self._checked_rows(*result, rows, throw)
+        return self._checked_rows(result, rows, throw)
 
     def sample(self, key: PRNGKeyArray, shape: Row, rows: Rows | None) -> Array:
         if rows is None:
@@ -77,7 +79,7 @@ class Engine(NamedTuple):
         )
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
             code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
-        return self._checked_rows(draws, code, rows, True)[0]
+        return self._checked_rows((draws, code), rows, True)[0]
 
     def query(
         self, asked: Positions, given: Positions, values: Float[Any, "*batch given"], throw: bool
@@ -92,7 +94,8 @@ class Engine(NamedTuple):
             length = min(size, max(SMALL, 1 << len(given).bit_length()))
             asked = _padded(asked, next(fit for fit in ASKED_SIZES if fit >= count), asked[0])
             question, values = Question(asked, _padded(given, length, size)), _padded(values, length, 0)
-        model = self.parameters, self.graph.wiring(self.exact, lambda: given), question
+        wiring = self.graph.wiring(self.exact, lambda: given)._replace(rounding=self._rounding())
+        model = self.parameters, wiring, question
         (mean, code), matrices = inference.query(
             model, values, cells=max(count, len(given)) // 2 + 1 if size <= SMALL else 0
         )
@@ -105,7 +108,14 @@ class Engine(NamedTuple):
         return Moments(mean, *matrices), status
 
     def _model(self, rows: Rows) -> tuple[Parameters, Wiring]:
-        return self.parameters, self.graph.wiring(self.exact, lambda: np.flatnonzero(rows.observable))
+        wiring = self.graph.wiring(self.exact, lambda: np.flatnonzero(rows.observable))
+        return self.parameters, wiring._replace(rounding=self._rounding(rows.rounding))
+
+    def _rounding(self, of_evidence: float = 0.0) -> np.float32 | None:
+        """Only a variance of 0 needs it."""
+        return (
+            np.float32(max(of_evidence, rounding_of(self.parameters.variances))) if len(self.exact) else None
+        )
 
     def _can_plan(self, rows: Rows) -> bool:
         try:
@@ -114,7 +124,8 @@ class Engine(NamedTuple):
             return False
         return True
 
-    def _checked_rows(self, answer: Any, code: Code, rows: Rows, throw: bool) -> Any:
+    def _checked_rows(self, result: tuple[Any, Code], rows: Rows, throw: bool) -> Any:
+        answer, code = result
         return self._checked(answer, code, throw, lambda row: np.flatnonzero(~jnp.isnan(rows.values[row])))
 
     def _checked(self, answer: Any, code: Code, throw: bool, observed: Callable[[Row], Nodes]) -> Any:

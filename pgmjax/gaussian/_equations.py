@@ -55,7 +55,7 @@ def propagate(
 ) -> PerNode:
     """Each node's `own` part plus what its parents pass down: `(I - B)^-1 @ own`."""
 
-    def step(values: PerNode, current: tuple[Array, Array, Array]) -> tuple[PerNode, None]:
+    def step(values: PerNode, current: tuple[Array, ...]) -> tuple[PerNode, None]:
         coefficient, parent, child = current
         return scatter_add(values, child, coefficient[:, None] * take(values, parent)), None
 

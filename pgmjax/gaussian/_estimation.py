@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from .._errors import InputError
 from .._learnable import Learn
 from .._xla import is_traced
+from ._arrays import rounding_of
 from ._equations import LOG_TAU
 from ._learnable import Chosen, NetworkFrom, Units
 from ._network import GaussianNetwork
@@ -17,7 +18,7 @@ from ._rows import Rows, Table, as_cells, as_rows
 class Sample:
     def __init__(self, network: GaussianNetwork, table: Table, learn: Learn):
         self.network, self.graph, self.learn = network, network.graph, learn
-        self.chosen = Chosen.of(self.graph, learn)
+        self.chosen, self._rounding = Chosen.of(self.graph, learn), rounding_of(network.variances)
         values, has_column = as_cells(self.graph.names, table, np.dtype(float))
         if not has_column.all():
             absent = self.graph.names.describe(np.flatnonzero(~has_column))
@@ -35,13 +36,13 @@ class Sample:
 
     def closed_form(self) -> tuple[GaussianNetwork, float]:
         """The network of greatest likelihood for complete rows, and its loss."""
-        *lines, residuals = self._regressions(None)
+        intercepts, slopes, residuals = self._regressions(None)
         variances = np.where(self.chosen.variances, residuals, self.network.precise_parameters[2])
         if len(broken := np.flatnonzero((variances == 0) & (residuals > 0))):
             raise InputError(f"the data contradict the variance of 0 of {self.graph.names.describe(broken)}")
         noise, errors = variances[variances > 0], residuals[variances > 0]
         loss = (np.log(noise) + LOG_TAU + errors / noise).sum() / 2
-        return self._network((*lines, variances), self.network.variances.dtype), float(loss)
+        return self._network((intercepts, slopes, variances), self.network.variances.dtype), float(loss)
 
     def problem(self, from_data: bool) -> tuple[NetworkFrom, Rows]:
         """In float64, which must be enabled. It starts `from_data`, or else from the given network."""
@@ -51,11 +52,11 @@ class Sample:
             self.chosen = Chosen(
                 *map(np.logical_and, self.chosen, (is_noisy, is_noisy[self.graph.children], is_noisy))
             )
-            *lines, residuals = self._regressions(filled)
-            start = (*lines, np.where(self.chosen.variances, residuals, start[2]))
+            intercepts, slopes, residuals = self._regressions(filled)
+            start = intercepts, slopes, np.where(self.chosen.variances, residuals, start[2])
         network, rows = (
             self._network(start, np.dtype(float)),
-            as_rows(self.graph.names, self.data, np.dtype(float)),
+            as_rows(self.graph.names, self.data, np.dtype(float), self._rounding),
         )
         network.log_prob(rows)  # raises what a step could only report as a loss that is not finite
         (parents, children), noise = (self.graph.parents, self.graph.children), np.sqrt(start[2])
@@ -72,7 +73,9 @@ class Sample:
         return GaussianNetwork._of(self.graph, parameters, dtype=dtype)
 
     def _regressions(self, filled: Data | None) -> Estimates:
-        return regressions(self.graph, self.data, self.network.precise_parameters, self.chosen, filled)
+        return regressions(
+            self.graph, self.data, self.network.precise_parameters, self.chosen, filled, self._rounding
+        )
 
     def _check_cells(self) -> None:
         describe, counts = self.graph.names.describe, np.full(self.graph.size, len(self.data))
@@ -91,7 +94,7 @@ class Sample:
             )
 
     def _filled(self) -> Data:
-        """Means in the missing cells. A latent node, on the scale of its noise, follows what its neighbours share."""
+        """Means in missing cells. A latent node follows what its neighbours share, scaled as its noise."""
         is_seen, random = ~np.isnan(self.data), np.random.default_rng(0)
         means = np.where(is_seen, self.data, 0).sum(0, dtype=float) / np.maximum(is_seen.sum(0), 1)
         filled = np.where(is_seen, self.data, means)

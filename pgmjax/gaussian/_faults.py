@@ -60,7 +60,7 @@ _MEANINGS = {
     ),
     Fault.missing: (
         Status.invalid_input,
-        "the value of {} is NaN. Leave it out of the evidence, or use `marginals`, where NaN means unobserved",
+        "the value of {} is NaN. Leave it out, or use `marginals`, where NaN means unobserved",
     ),
     Fault.infinite: (Status.invalid_input, "the value of {} is infinite, or too large for its type"),
     Fault.parameter: (
@@ -93,7 +93,7 @@ def unusable(values: Array) -> dict[Fault, Array]:
 
 
 def overflows(precision: jnp.finfo, *answers: Array) -> Bool[Array, "..."]:
-    return ~(sum(map(abs, answers)) <= float(precision.max))
+    return ~(reduce(jnp.add, map(jnp.abs, answers)) <= float(precision.max))
 
 
 def checked(

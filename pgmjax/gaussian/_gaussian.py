@@ -15,7 +15,7 @@ from .._errors import InputError, numbers_expected
 from .._precision import narrowed
 from .._xla import is_traced, to_device
 from . import _dense as dense
-from ._arrays import float_type, shape_of, stacked
+from ._arrays import float_type, limits_of, rounding_of, shape_of, stacked
 from ._dense import Accuracy, Moments
 from ._faults import Code, Fault, checked, worst
 from ._module import Module
@@ -90,7 +90,7 @@ class Gaussian(Module):
         return from_moments(moments._replace(mean=mean), self._labels(kept), self._resolution, status)
 
     def __mul__(self, other: "Gaussian") -> "Gaussian":
-        """The normalised product of the densities. Named variables are matched by name, and need not agree."""
+        """The normalised product of the densities. Names are matched, and may overlap only in part."""
         if not isinstance(other, Gaussian):
             return NotImplemented
         size, places = len(self._names), self._places_of(other)
@@ -104,7 +104,7 @@ class Gaussian(Module):
         )
 
     def log_prob(self, x: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
-        """A variable that the earlier ones determine adds 0 if it agrees with them, and else minus infinity."""
+        """A variable that the earlier ones determine adds 0 if it agrees, and else minus infinity."""
         with numbers_expected("x"):
             points = to_device(x, self.mean.dtype)
         if points.shape[-1:] != self.mean.shape[-1:]:
@@ -177,12 +177,12 @@ class Gaussian(Module):
             raise InputError(
                 "this is a batch of Gaussians with different covariances; call it under `jax.vmap`"
             )
-        return Accuracy(jnp.finfo(self.mean.dtype), self._resolution)
+        return Accuracy(limits_of(self.mean), self._resolution)
 
     @property
     def _negligible(self) -> float:
         """A correlation that rounding could have made, in the covariance or in what it was computed from."""
-        return max(self._resolution ** (2 / 3), 8 * float(jnp.finfo(self.mean.dtype).eps))
+        return max(self._resolution ** (2 / 3), 8 * rounding_of(self.mean))
 
     @property
     def _names(self) -> Names:
@@ -234,7 +234,7 @@ def _given(
         matrix = jnp.asarray(matrix) if is_traced(matrix) else np.asarray(matrix)
         is_coarse = jnp.issubdtype(matrix.dtype, jnp.floating) and matrix.dtype != np.float64
         resolution = float(jnp.finfo(matrix.dtype).eps) if is_coarse else FINE
-        rounded = matrix.astype(dtype) if is_traced(matrix) else narrowed(matrix, dtype)
+        rounded = matrix.astype(dtype) if is_traced(matrix) else narrowed(np.asarray(matrix), dtype)
     if not vector.ndim or matrix.shape != vector.shape[-1:] * 2:
         raise InputError(
             f"expected n numbers and an n by n matrix; found shapes {vector.shape} and {matrix.shape}"

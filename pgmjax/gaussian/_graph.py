@@ -6,14 +6,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jax.core import eval_context
+from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from .._errors import InputError, some_of
 from ._names import Name, Names
-from ._ordering import Nodes, rounds
+from ._ordering import rounds
 from ._plan import Plan, make_plan
+from ._remaining import Nodes
 from ._steps import Stored, in_steps
 
 Kept = TypeVar("Kept")
@@ -35,6 +37,7 @@ class Wiring(NamedTuple):
     edges: Edges
     plan: Plan
     held: Bool[Stored, " nodes"] | None  # nodes of variance 0 that may be observed
+    rounding: Float[Stored, ""] | None = None  # the relative error to allow in their equations
 
 
 class Graph:
@@ -114,7 +117,7 @@ class Graph:
         rank = (
             np.argsort(np.argsort(list(map(str, self.names.labels)))) if held.any() else np.arange(self.size)
         )
-        order = list(rounds(rank, self.parents, self.children, held))
+        order = rounds(rank, self.parents, self.children, held)
         return on_device(make_plan(self.size, self.parents, self.children, order))
 
     def _adjacency(self) -> csr_array:
@@ -126,7 +129,7 @@ class Graph:
 
     def _check_simple(self) -> None:
         if (adjacency := self._adjacency()).nnz < len(self.parents):
-            parent, child = self.names.at(np.array((adjacency > 1).nonzero())[:, 0])
+            parent, child = self.names.at(np.array(adjacency.tocoo().coords)[:, adjacency.data.argmax()])
             raise InputError(f"the edge from {parent!r} to {child!r} appears twice")
 
     def _check_acyclic(self) -> None:
@@ -145,5 +148,5 @@ class Graph:
 
 def on_device(tree: Kept) -> Kept:
     """Real arrays even during a trace, so that they can be kept."""
-    with jax.core.eval_context():
+    with eval_context():
         return jax.device_put(tree)

@@ -19,18 +19,19 @@ from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 from ._graph import Edges, Wiring
 from ._normals import normals
 from ._posterior import Pattern, usable
+from ._steps import Stored
 
 Rows = Float[Array, "*batch nodes"]
 Seeds = UInt32[Array, "*batch 2"]
 
 
 class Question(NamedTuple):
-    asked: Int[Array, " asked"]
-    given: Int[Array, " given"]  # padded with positions past the last node
+    asked: Int[Stored, " asked"]
+    given: Int[Stored, " given"]  # padded with positions past the last node
 
 
 def _compiled(*static: str, wide: bool = True) -> Callable[[Callable[..., Any]], Batched]:
-    """For a function of parameters, more of the model, and tables. It returns an answer, a code, and the rest."""
+    """For a function of a model's parts and tables, which returns an answer, a code and shared results."""
 
     def decorate(function: Callable[..., Any]) -> Batched:
         def validating(model: tuple[Any, ...], *tables: Array, **options: Any) -> tuple[Any, Any]:
@@ -82,11 +83,11 @@ def log_prob(
     return by_lanes(each, _entries(wiring, shared), rows)
 
 
-@_compiled("has_exact")
+@_compiled()
 def complete_log_prob(
-    parameters: Parameters, edges: Edges, rows: Rows, *, has_exact: bool, precision: jnp.finfo
+    parameters: Parameters, edges: Edges, rounding: Array | None, rows: Rows, *, precision: jnp.finfo
 ) -> tuple[Float[Array, "*batch"], Code]:
-    each = partial(posterior.complete_log_prob, parameters, edges, has_exact=has_exact, precision=precision)
+    each = partial(posterior.complete_log_prob, parameters, edges, rounding, precision=precision)
     return by_lanes(each, 4 * rows.shape[-1] + len(edges.parents), rows)
 
 
@@ -113,7 +114,7 @@ def posterior_sample(
 ) -> tuple[Rows, Code]:
     def each(values: PerNode, seeds: UInt32[Array, "2 lanes"]) -> tuple[PerNode, Code]:
         draw = posterior.given(parameters, wiring, values, shared, _shocks(parameters, seeds))
-        return draw.mean, worst(draw.faults(precision) | {Fault.overflow: overflows(precision, draw.mean)})
+        return draw.mean, worst(draw.faults() | {Fault.overflow: overflows(precision, draw.mean)})
 
     return by_lanes(each, _entries(wiring, shared), rows, seeds)
 
@@ -160,9 +161,7 @@ def query(
     ]
     if wiring.held is not None:
         codes.append(
-            by_lanes(
-                partial(_contradictions, parameters, wiring, given, precision), _entries(wiring, True), values
-            )
+            by_lanes(partial(_contradictions, parameters, wiring, given), _entries(wiring, True), values)
         )
     return mean, reduce(jnp.maximum, codes), covariance, remainder(covariance, precision)
 
@@ -171,9 +170,8 @@ def _contradictions(
     parameters: Parameters,
     wiring: Wiring,
     given: Array,
-    precision: jnp.finfo,
     values: Float[Array, "given lanes"],
 ) -> Code:
     rows = jnp.full((len(parameters.variances), values.shape[1]), jnp.nan)
     rows = rows.at[given].set(jnp.nan_to_num(values), mode="drop")
-    return worst(posterior.given(parameters, wiring, rows, True).faults(precision))
+    return worst(posterior.given(parameters, wiring, rows, True).faults())

@@ -44,7 +44,7 @@ def _mask(graph: Graph, kind: str, choice: Any) -> Bool[np.ndarray, " all"]:
     if items and all(isinstance(item, bool) for item in items):
         if np.shape(choice) not in ((), (size,)):
             raise InputError(f"`learn` needs a mask of {size:,} {kind}; found {len(items):,}")
-        return np.broadcast_to(items, size)
+        return np.broadcast_to(np.array(items), size)
     if is_edge:
         items = [tuple(item) if isinstance(item, list) else item for item in items]
     places = (

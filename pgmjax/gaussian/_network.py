@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple, overload
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._errors import InputError
@@ -22,7 +21,7 @@ from ._equations import Parameters
 from ._gaussian import Gaussian, from_moments
 from ._graph import Graph
 from ._module import Module
-from ._names import Name, Selection
+from ._names import Name, Selection, listed
 from ._rows import Rows, Table, as_rows
 
 Evidence = Mapping[Name, ArrayLike]
@@ -46,7 +45,7 @@ class LogProb(NamedTuple):
 
 
 class _Digits:
-    """Parameters as they were given, so that float32 rounds nothing in a file. No compilation depends on them."""
+    """Parameters as given, so that float32 rounds nothing in a file. No compilation depends on them."""
 
     def __init__(self, parameters: Sequence[Any]):
         self._parameters = [None if is_traced(values) else values for values in parameters]
@@ -87,12 +86,12 @@ class GaussianNetwork(Module):
 
     def __init__(self, nodes: Mapping[Name, Linear]):
         graph, parameters = definition.from_nodes(nodes)
-        is_zero = (
-            [not isinstance(variance, Tracer) and np.array_equal(variance, 0) for variance in parameters[2]]
-            if is_traced(numbers(parameters[2], "the variances"))
-            else None
-        )
-        vars(self).update(vars(self._of(graph, parameters, is_zero and np.flatnonzero(is_zero))))
+        exact = None
+        if is_traced(numbers(parameters[2], "the variances")):  # the others among them can still be known
+            exact = np.flatnonzero(
+                [not is_traced(each) and np.array_equal(each, 0) for each in parameters[2]]
+            )
+        vars(self).update(vars(self._of(graph, parameters, exact)))
 
     @classmethod
     def from_arrays(
@@ -114,7 +113,7 @@ class GaussianNetwork(Module):
     def from_edges(
         cls, edges: Iterable[tuple[Name, Name]], names: Sequence[Name] | None = None
     ) -> "GaussianNetwork":
-        """A structure for `fit`, of standard normal nodes. `names` orders them, and may add ones without edges."""
+        """Standard normal nodes, for `fit`. `names` orders them, and may add some without edges."""
         return cls._of(definition.from_edges(edges, names), (0.0, 0.0, 1.0))
 
     @classmethod
@@ -125,9 +124,8 @@ class GaussianNetwork(Module):
             raise InputError(f"`order` needs all {joint.mean.shape[-1]} variables; found {order}")
         intercepts, slopes, variances = ordered.regression()
         children, parents = np.nonzero(slopes)
-        graph = definition.graph_of(
-            parents, children, ordered.names or (len(slopes) if order is None else order)
-        )  # pyright: ignore
+        names = ordered.names or (len(slopes) if order is None else listed(order))
+        graph = definition.graph_of(parents, children, names)
         return cls._of(graph, (intercepts, slopes[children, parents], variances))
 
     @classmethod
@@ -220,7 +218,7 @@ class GaussianNetwork(Module):
     def counterfactual(
         self, names: Selection, evidence: Evidence, do: Evidence, *, throw: bool = True
     ) -> Gaussian:
-        """The posterior of `names` had `do` been set, with the noise that `evidence` shows in the world as it is."""
+        """The posterior of `names` had `do` been set, with the noise that `evidence` shows."""
         labels = self.graph.names
         asked = labels.distinct_positions(names, "query variable")
         (given, facts), (forced, settings) = (stacked(labels, part, self._dtype) for part in (evidence, do))
@@ -239,7 +237,7 @@ class GaussianNetwork(Module):
 
     @property
     def precise_parameters(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The intercepts, coefficients and variances on the host, in float64, with every digit that was given."""
+        """The intercepts, coefficients and variances in float64 on the host, with every digit given."""
         return self._digits.restored(self._parameters)
 
     @classmethod

@@ -2,19 +2,23 @@
 
 A front is some pivots with the neighbours that they have left, their separator. Eliminating the pivots joins
 those neighbours to one another.
+
+A parent that goes before two of its children makes their noise correlated. Its variance is later recovered
+with an error in the square of the ratio of the variances, where any other order has an error in the ratio.
+So children go first, unless that makes the fronts much wider or the rounds too many.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
-from scipy.sparse import csr_array, eye_array
+from jaxtyping import Bool
+from scipy.sparse import csr_array
 
 from .._errors import InputError
-from ._steps import places_in_runs
+from ._remaining import Nodes, Remaining, Sets
 
-Nodes = Int[np.ndarray, " nodes"]
+Mask = Bool[np.ndarray, " nodes"]
 
 MOST_BLOCKS = 250_000_000
 """Fronts are indexed by their pairs of nodes, at 4 bytes each."""
@@ -22,6 +26,12 @@ MOST_LINKS = 30_000_000
 """Fill beyond this many links, or four times the edges, only grows. So it is refused early."""
 MOST_VISITS = 200_000_000
 """Bounds the rounds times the nodes, which only a long chain of exact nodes makes large."""
+FREE_BLOCKS, BLOCKS_PER_EDGE = 30_000, 12
+"""What putting children first may cost."""
+FEW_NODES = 1000
+"""This many may go one at a time."""
+FEW_ROOTS = 16
+"""In the other order this many roots, where vague priors mostly are, can still go last."""
 WORTH_A_ROUND = 0.05
 """Wider fronts are admitted when a smaller share of the nodes would have the current width."""
 NARROW = 8
@@ -34,105 +44,110 @@ class TooWideError(InputError):
 
 
 class Round(NamedTuple):
-    width: int  # no separator is longer
-    pivots: csr_array  # a row for each front, a column for each node
-    fronts: csr_array  # pivots and separator
+    width: int  # no separator is longer, here or in an earlier round
+    pivots: Sets  # a row for each front, a column for each node
+    fronts: Sets  # pivots and separator
 
 
-class _Remaining:
-    """The graph that is left. Nodes with the same neighbours form one group, and become pivots together."""
+def rounds(rank: Nodes, parents: Nodes, children: Nodes, held: Mask) -> list[Round]:
+    """A `held` node comes after all its parents. Ties depend on `rank`, not on the nodes' numbers."""
+    node_at = np.argsort(rank)
+    graph = rank[parents], rank[children], held[node_at]
 
-    def __init__(self, size: int, parents: Nodes, children: Nodes):
-        edges = csr_array((np.ones(len(parents), bool), (parents, children)), (size, size))
-        self.members = eye_array(size, dtype=bool, format="csr")
-        self.links = edges + edges.T + self.members
+    def renumbered(nodes: Sets) -> Sets:
+        return csr_array((nodes.data, node_at[nodes.indices], nodes.indptr), nodes.shape)
 
-    @property
-    def sizes(self) -> Nodes:
-        return np.diff(self.members.indptr)
+    found = _children_first(*graph) or _least_fill(*graph)
+    return [Round(width, renumbered(pivots), renumbered(fronts)) for width, pivots, fronts in found]
 
-    @property
-    def leaders(self) -> Nodes:
-        return self.members.indices[self.members.indptr[:-1]]
 
-    def merge(self, labels: np.ndarray) -> None:
-        groups = np.unique(labels, return_inverse=True)[1]
-        if groups.max() + 1 < len(groups):
-            union = csr_array((np.ones(len(groups), bool), (groups, np.arange(len(groups)))))
-            self.members, self.links = union @ self.members, union @ self.links @ union.T.tocsr()
+class _Order:
+    """What both orders keep track of."""
 
-    def independent(self, candidates: Nodes) -> Nodes:
-        """Groups that do not touch, favouring the earlier candidates."""
-        first, second = self.links[candidates][:, candidates].tocoo().coords
-        first, second = first[first < second], second[first < second]
-        chosen, is_open = np.zeros(len(candidates), bool), np.ones(len(candidates), bool)
-        for _ in range(3):
-            wins = is_open.copy()
-            wins[second] = False
-            chosen |= wins
-            is_open &= ~wins
-            is_open[second[wins[first]]] = False
-            undecided = is_open[first] & is_open[second]
-            first, second = first[undecided], second[undecided]
-        return np.sort(candidates[chosen])
+    def __init__(self, parents: Nodes, children: Nodes, held: Mask):
+        self.graph, self.random = Remaining(len(held), parents, children), np.random.default_rng(0)
+        self.is_left, self.blocks = np.ones(len(held), bool), 0
+        self._precedences = parents[held[children]], children[held[children]]
 
-    def eliminate(self, groups: Nodes, most_pivots: int) -> tuple[csr_array, csr_array]:
-        """Takes up to `most_pivots` nodes from each group. Returns them, and their fronts."""
-        neighbours, pivots = self.links[groups], self.members[groups]
-        fronts = neighbours @ self.members
-        pivots.data = places_in_runs(np.diff(pivots.indptr)) < most_pivots
-        pivots.eliminate_zeros()
-        if (sizes := self.sizes)[groups].max() > most_pivots:
-            is_pivot = np.zeros(pivots.shape[1], bool)
-            is_pivot[pivots.indices] = True
-            self.members.data = ~is_pivot[self.members.indices]
-            self.members.eliminate_zeros()
-        sizes[groups] -= np.diff(pivots.indptr)
-        kept = np.flatnonzero(sizes)
-        neighbours = neighbours[:, kept]
-        self.members = self.members[kept]
-        self.links = self.links[kept][:, kept] + neighbours.T.tocsr() @ neighbours
+    def waiting(self) -> Mask:
+        earlier, later = self._precedences
+        return np.bincount(later[self.is_left[earlier]], minlength=len(self.is_left)) > 0
+
+    def choose(self, ready: Nodes, width: int, is_parent: Mask, single: bool) -> tuple[int, Nodes]:
+        """The least width from `width` on that makes a good round, and its groups among the `ready`."""
+        reach, sizes = self.graph.reach[ready], self.graph.sizes[ready]
+        while (
+            fits := reach - np.minimum(sizes, 1 if single else _most_pivots(width)) <= width
+        ).mean() < WORTH_A_ROUND:
+            width = _wider(width)
+        is_parent = is_parent[self.graph.leaders[ready]]
+        # Even one child is better first: a vague prior then meets its evidence without a subtraction.
+        if (fits & ~is_parent).sum() >= WORTH_A_ROUND * len(ready):
+            fits &= ~is_parent | (width > 1 and not single)
+        cost = (reach - sizes + (is_parent + self.random.random(len(ready))) / 2)[fits]
+        groups = self.graph.independent(ready[fits][np.argsort(cost)])
+        self.blocks += int((self.graph.reach[groups] ** 2).sum()) // 2
+        return width, groups
+
+    def eliminate(self, groups: Nodes, most_pivots: int) -> tuple[Sets, Sets]:
+        pivots, fronts = self.graph.eliminate(groups, most_pivots)
+        self.is_left[pivots.indices] = False
         return pivots, fronts
 
 
-def rounds(rank: Nodes, parents: Nodes, children: Nodes, held: Bool[np.ndarray, " size"]) -> Iterator[Round]:
-    """A `held` node comes after all its parents. Ties depend on the nodes' `rank`, and not on their numbers."""
-    size, node_at = len(rank), np.argsort(rank)
-    parents, children, held = rank[parents], rank[children], held[node_at]
-    random, remaining = np.random.default_rng(0), _Remaining(size, parents, children)
-    signatures = random.integers(2**63, size=size, dtype=np.uint64)
+def _children_first(parents: Nodes, children: Nodes, held: Mask) -> list[Round] | None:
+    """No node goes while it has two children, counting those it inherits. None if that costs too much."""
+    order, size, found, widest = _Order(parents, children, held), len(held), [], 1
+    most_blocks = FREE_BLOCKS + BLOCKS_PER_EDGE * (size + len(parents))
+    parents, children = parents[~held[children]], children[~held[children]]
+    while left := order.is_left.sum():
+        counts = np.bincount(parents, minlength=size)
+        ready = np.flatnonzero(((counts <= 1) & ~order.waiting())[order.graph.leaders])
+        if not len(ready) or (left > FEW_NODES and len(ready) < WORTH_A_ROUND * left):
+            return None
+        width, groups = order.choose(ready, 1, counts > 0, True)
+        if order.blocks > most_blocks or len(found) > 2 * FEW_NODES:
+            return None
+        found.append(Round(widest := max(widest, width), *order.eliminate(groups, 1)))
+        parents, children = _inherited(parents, children, found[-1], order.is_left)
+    return found
+
+
+def _inherited(parents: Nodes, children: Nodes, last: Round, is_left: Mask) -> tuple[Nodes, Nodes]:
+    """The edges that are left, and one from each neighbour of a pivot to the pivot's child."""
+    child_of = np.full(len(is_left), -1)
+    child_of[parents] = children
+    parents = np.append(parents, last.fronts.indices)
+    children = np.append(children, np.repeat(child_of[last.pivots.indices], np.diff(last.fronts.indptr)))
+    kept = (children >= 0) & is_left[parents] & is_left[children] & (parents != children)
+    edges = csr_array((np.ones(kept.sum(), bool), (parents[kept], children[kept])), (len(is_left),) * 2)
+    return edges.tocoo().row, edges.indices
+
+
+def _least_fill(parents: Nodes, children: Nodes, held: Mask) -> Iterator[Round]:
+    order, size, width, visits = _Order(parents, children, held), len(held), 1, 0
+    signatures = order.random.integers(2**63, size=size, dtype=np.uint64)
     most_links = max(MOST_LINKS, 4 * (size + len(parents)))
-    is_left, width, blocks, visits = np.ones(size, bool), 1, 0, 0
-    while is_left.any():
-        waits, has_children = np.zeros((2, size), bool)
-        live = is_left[parents] & is_left[children]
-        parents, children = parents[live], children[live]
-        waits[children[held[children]]], has_children[parents] = True, True
+    is_last = np.bincount(children, minlength=size) == 0
+    is_last[parents[held[children]]] = False
+    is_last &= is_last.sum() <= FEW_ROOTS
+    while order.is_left.any():
+        waits = order.waiting() | (is_last & (order.is_left & ~is_last).any())
         if _most_pivots(width) > 1:
-            remaining.merge(_likeness(remaining, signatures, waits))
-        ready = np.flatnonzero(~waits[remaining.leaders])
-        reach, sizes = (remaining.links @ remaining.sizes.astype(np.int64))[ready], remaining.sizes[ready]
-        while (fits := reach - np.minimum(sizes, _most_pivots(width)) <= width).mean() < WORTH_A_ROUND:
-            width = _wider(width)
-        # Children go first where that costs nothing: a vague prior then meets its evidence, not a subtraction.
-        is_parent = has_children[remaining.leaders[ready]]
-        if width == 1 and (fits & ~is_parent).mean() >= WORTH_A_ROUND:
-            fits &= ~is_parent
-        cost = (reach - sizes + (is_parent + random.random(len(ready))) / 2)[fits]
-        groups = remaining.independent(ready[fits][np.argsort(cost)])
-        blocks, visits = blocks + len(groups) * width * (width + 1) // 2, visits + size + 50_000
-        _check_limits(blocks > MOST_BLOCKS or remaining.links.nnz > most_links, visits, width, held.any())
-        pivots, fronts = remaining.eliminate(groups, _most_pivots(width))
-        is_left[pivots.indices] = False
-        yield Round(
-            width, *(csr_array((x.data, node_at[x.indices], x.indptr), x.shape) for x in (pivots, fronts))
+            order.graph.merge(_likeness(order.graph, signatures, waits))
+        is_parent = np.bincount(parents[order.is_left[children]], minlength=size) > 0
+        width, groups = order.choose(np.flatnonzero(~waits[order.graph.leaders]), width, is_parent, False)
+        visits += size + 50_000
+        _check_limits(
+            order.blocks > MOST_BLOCKS or order.graph.links.nnz > most_links, visits, width, bool(held.any())
         )
+        yield Round(width, *order.eliminate(groups, _most_pivots(width)))
 
 
-def _likeness(remaining: _Remaining, signatures: np.ndarray, waits: Bool[np.ndarray, " size"]) -> np.ndarray:
+def _likeness(remaining: Remaining, signatures: np.ndarray, waits: Mask) -> np.ndarray:
     """Equal for groups that can go together: those with equal neighbours, or all once the graph is dense."""
     own = signatures[remaining.leaders]
-    is_dense = 2 * (remaining.links @ remaining.sizes.astype(np.int64)).min() > remaining.members.nnz
+    is_dense = 2 * remaining.reach.min() > remaining.sizes.sum()
     return np.where(waits[remaining.leaders], ~own, 0 if is_dense else remaining.links @ own)
 
 
@@ -153,7 +168,7 @@ def _check_limits(is_too_large: bool, visits: int, width: int, has_held: bool) -
     if is_too_large:
         raise TooWideError(
             f"the network is too densely connected for exact inference: eliminating it joins some {width:,} "
-            f"nodes at a time, and would need many gigabytes{remedy * bool(has_held)}"
+            f"nodes at a time, and would need many gigabytes{remedy * has_held}"
         )
     if has_held and visits > MOST_VISITS:
         raise TooWideError(f"the network has too long a chain of nodes of variance 0{remedy}")

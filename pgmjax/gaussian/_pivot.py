@@ -53,9 +53,12 @@ class Pivot(NamedTuple):
         return self.variance * x + self.link * m, self.link * x - self.precision * m
 
     def magnitude(self, x: Values, m: Values) -> Values:
-        """The size of the terms of `(x, m) . adjugate_times(x, m)`. A variance that is lost passes on its own."""
+        """The size of the terms of `(x, m) . adjugate_times(x, m)`. What has cancelled passes on its own."""
         variance = jnp.where(self.is_lost, self.variance_magnitude, self.variance)
-        return lax.stop_gradient(variance * x**2 + 2 * abs(self.link * x * m) + abs(self.precision) * m**2)
+        precision = jnp.where(
+            self.precision <= LOST * self.precision_magnitude, self.precision_magnitude, self.precision
+        )
+        return lax.stop_gradient(variance * x**2 + 2 * abs(self.link * x * m) + precision * m**2)
 
 
 def pivots_at(

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ._ordering import NARROW, Nodes, Round
+from ._ordering import NARROW, Round
+from ._remaining import Nodes
 from ._slots import Indices, Slots
 from ._stages import Layout, Stage, grouped
 from ._steps import Stored, places_in_runs

@@ -75,22 +75,22 @@ class Posterior:
         volume += LOG_TAU * (pattern.observed & ~pattern.is_void)
         return -(volume.sum(0) + (pattern.parameters.variances[:, None] * self.scaled_noise**2).sum(0)) / 2
 
-    def faults(self, precision: jnp.finfo) -> Found:
-        pattern, (edges, plan, held) = self.pattern, self.pattern.wiring
+    def faults(self) -> Found:
+        pattern, (edges, plan, held, rounding) = self.pattern, self.pattern.wiring
         found = pattern.faults() | {Fault.infinite: jnp.isinf(self.values)}
-        if held is not None:
+        if held is not None and rounding is not None:
             parameters, factors, known = lax.stop_gradient((pattern.parameters, pattern.factors, self.known))
             sizes = term_sizes(parameters, edges, abs(known))
             free = solve(plan, factors.in_magnitude(), 0 * sizes, sizes)[0]
             sizes = term_sizes(parameters, edges, jnp.where(pattern.observed, abs(known), free))
-            is_broken = _is_broken(noise(parameters, edges, self.mean), sizes, precision)
+            is_broken = _is_broken(noise(parameters, edges, self.mean), sizes, rounding)
             found[Fault.contradiction] = pattern.is_void & pattern.is_exact & is_broken
         return found
 
 
-def _is_broken(error: PerNode, sizes: PerNode, precision: jnp.finfo) -> Mask:
+def _is_broken(error: PerNode, sizes: PerNode, rounding: Array) -> Mask:
     """Whether an exact equation fails by more than the rounding of its inputs, or of the solve."""
-    return abs(error) > max(4 * float(precision.eps), 16 * LOST) * sizes
+    return abs(error) > jnp.maximum(4 * rounding, 16 * LOST) * sizes
 
 
 def marginals(
@@ -98,7 +98,7 @@ def marginals(
 ) -> tuple[tuple[PerNode, PerNode], Code]:
     """`spread` is the pattern's `variance()`."""
     posterior, (variance, cancelled) = Posterior(pattern, values), spread
-    found = posterior.faults(precision) | {Fault.overflow: overflows(precision, posterior.mean, variance)}
+    found = posterior.faults() | {Fault.overflow: overflows(precision, posterior.mean, variance)}
     found[Fault.cancellation] |= cancelled
     return (posterior.mean, jnp.broadcast_to(variance, values.shape)), worst(found)
 
@@ -120,7 +120,7 @@ def log_prob(
 
 def _log_prob(posterior: Posterior, precision: jnp.finfo) -> tuple[Float[Array, " lanes"], Code]:
     value = posterior.log_prob()
-    return value, worst(posterior.faults(precision) | {Fault.overflow: overflows(precision, value)[None]})
+    return value, worst(posterior.faults() | {Fault.overflow: overflows(precision, value)[None]})
 
 
 @log_prob.defjvp
@@ -128,7 +128,7 @@ def _log_prob_jvp(
     shared: bool, precision: jnp.finfo, primals: tuple[Parameters, Wiring, PerNode], tangents: tuple
 ) -> tuple[tuple[Array, Code], tuple[Array, np.ndarray]]:
     """The slopes are posterior moments, so the loops need not be recorded and reversed."""
-    (parameters, (edges, plan, _), values), (changes, _, moves) = primals, tangents
+    (parameters, (edges, plan, *_), values), (changes, _, moves) = primals, tangents
     posterior = given(*primals, shared)
     scaled, inverse = posterior.scaled_noise, invert(plan, posterior.pattern.factors, "slopes")
     by_variance = (scaled**2 + take(inverse, plan.diagonal + 3)) / 2
@@ -144,7 +144,7 @@ def _log_prob_jvp(
 
 
 def complete_log_prob(
-    parameters: Parameters, edges: Edges, values: PerNode, has_exact: bool, precision: jnp.finfo
+    parameters: Parameters, edges: Edges, rounding: Array | None, values: PerNode, precision: jnp.finfo
 ) -> tuple[Float[Array, " lanes"], Code]:
     """With every node observed there is nothing to eliminate."""
     known, is_exact = _known(values), parameters.variances == 0
@@ -152,9 +152,9 @@ def complete_log_prob(
     volume = (jnp.log(variances) + LOG_TAU * ~is_exact).sum()
     value = -(volume + jnp.matmul(~is_exact / variances, errors**2, precision="highest")) / 2
     found = {Fault.overflow: overflows(precision, value)[None], **unusable(values)}
-    if has_exact:
+    if rounding is not None:
         sizes = term_sizes(parameters, edges, abs(known))
-        found[Fault.contradiction] = is_exact[:, None] & _is_broken(errors, sizes, precision)
+        found[Fault.contradiction] = is_exact[:, None] & _is_broken(errors, sizes, rounding)
     else:
         found[Fault.unplanned_zero] = is_exact[:, None]
     return value, worst(found)

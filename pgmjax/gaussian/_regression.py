@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from .._errors import InputError
+from ._arrays import rounding_of
 from ._graph import Graph
 from ._learnable import Chosen
 
@@ -35,13 +36,17 @@ class _Scatter(NamedTuple):
     covariance: Float[np.ndarray, "families size size"]
 
 
-def regressions(graph: Graph, data: Data, given: Estimates, chosen: Chosen, filled: Data | None) -> Estimates:
+def regressions(
+    graph: Graph, data: Data, given: Estimates, chosen: Chosen, filled: Data | None, model_rounding: float
+) -> Estimates:
     """The intercepts and coefficients, with those not `chosen` as `given`, and the mean squared residuals.
 
     A family uses the rows in which all of it is observed or, with too few of those, the `filled` ones.
+    A node whose given variance is 0 keeps it, if `model_rounding` accounts for its residuals.
     """
     intercepts, coefficients, residuals = (np.array(part, float) for part in given)
-    rounding = 4 * np.finfo(np.result_type(data.dtype, np.float32)).eps
+    rounding = 4 * rounding_of(data)
+    slack = np.maximum(rounding, 4 * model_rounding * (given[2] == 0))
     whole = (
         _scatter(data, np.arange(graph.size)[None], None)
         if filled is None and graph.size <= WHOLE_SCATTER
@@ -69,9 +74,8 @@ def regressions(graph: Graph, data: Data, given: Estimates, chosen: Chosen, fill
         terms = (weights**2 * (np.einsum("fii->fi", moments) + SMALL_RESIDUAL * mean**2)).sum(1)
         for family in np.flatnonzero(residuals[child] <= SMALL_RESIDUAL * terms):
             columns = _usable(data, members[family, None], filled)[0].T
-            residuals[child[family]] = _residual(
-                columns * weights[family], intercepts[child[family]], rounding
-            )
+            node = int(child[family])
+            residuals[node] = _residual(columns * weights[family], intercepts[node], slack[node])
     return intercepts, coefficients, residuals
 
 
@@ -123,7 +127,7 @@ def _whole_scatter(data: Data) -> _Scatter:
 def _standardised(
     moments: np.ndarray, is_free: Bool[np.ndarray, "families size-1"]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The correlations of the parents with free coefficients, an identity for the others, and their scales."""
+    """The correlations of parents with free coefficients, an identity for the others, and their scales."""
     scales = np.sqrt(np.where(is_free, np.einsum("fii->fi", moments)[:, :-1], 1))
     correlations = moments[:, :-1, :-1] / (scales[..., None] * scales[:, None])
     return np.where(is_free[..., None] & is_free[:, None], correlations, np.eye(is_free.shape[1])), scales
@@ -157,7 +161,7 @@ def _check_rank(
         parents, child = members[found[0], :-1][abs(vectors[found[0], :, 0]) > 1e-4], members[found[0], -1:]
         raise InputError(
             f"the parents {describe(parents)} of {describe(child)} are collinear in the data, "
-            "so their coefficients are not determined. Drop one of the edges, or fix its coefficient with `learn`"
+            "so their coefficients are not determined. Drop an edge, or fix its coefficient with `learn`"
         )
 
 

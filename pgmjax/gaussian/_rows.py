@@ -5,11 +5,12 @@ from typing import Any, Literal
 import equinox as eqx
 import jax
 import numpy as np
+from jax.core import eval_context
 from jaxtyping import Array, Bool, Float
 
 from .._errors import InputError
 from .._xla import is_traced
-from ._arrays import in_type, is_float_frame, named_columns, numbers, stack
+from ._arrays import in_type, is_float_frame, named_columns, numbers, rounding_of, stack
 from ._module import Module
 from ._names import Names
 
@@ -26,6 +27,7 @@ class Rows(Module):
     values: Cells
     pattern: Pattern = eqx.field(static=True)
     columns: bytes = eqx.field(static=True)  # a mask of the nodes that were given a column
+    rounding: float = eqx.field(static=True)  # of the type that they were given in
 
     @property
     def is_shared(self) -> bool:
@@ -37,7 +39,7 @@ class Rows(Module):
         """The nodes that some row may observe."""
         if is_traced(self.values):
             return np.frombuffer(self.columns, bool)
-        return ~np.isnan(self.values).reshape(-1, self.values.shape[-1]).all(0)
+        return ~np.asarray(np.isnan(self.values).reshape(-1, self.values.shape[-1]).all(0))
 
 
 def as_cells(names: Names, table: Table, dtype: np.dtype) -> tuple[Cells, Bool[np.ndarray, " nodes"]]:
@@ -56,17 +58,18 @@ def as_cells(names: Names, table: Table, dtype: np.dtype) -> tuple[Cells, Bool[n
     return stack(named, places, len(names), dtype), np.bincount(places, minlength=len(names)) > 0
 
 
-def as_rows(names: Names, table: Table, dtype: np.dtype) -> Rows:
+def as_rows(names: Names, table: Table, dtype: np.dtype, rounding: float = 0.0) -> Rows:
     if isinstance(table, Rows):
         return table
     values, has_column = as_cells(names, table, dtype)
+    rounding = max(rounding, rounding_of(values))
     if is_traced(values):
         values, pattern = values.astype(dtype), "unknown" if has_column.all() else "varied"
     else:
-        with jax.core.eval_context():
+        with eval_context():
             values = in_type(np.asarray(values) if jax.default_backend() == "cpu" else values, dtype)
             pattern = _pattern(values.reshape(-1, len(names)))
-    return Rows._assembled(values=values, pattern=pattern, columns=has_column.tobytes())
+    return Rows._assembled(values=values, pattern=pattern, columns=has_column.tobytes(), rounding=rounding)
 
 
 def _pattern(rows: Cells) -> Pattern:

@@ -1,8 +1,8 @@
 """Where the 2 x 2 blocks of the eliminated matrix are stored.
 
-Each node owns a row of slots, one for each node of its front, and rows follow the order of elimination. A slot
-has four entries: x with x, x with m, m with x, m with m. One empty slot comes last, for padding to point at.
-Then come two magnitudes for each node.
+Each node owns a row of slots, one for each node of its front, and rows follow the order of elimination. A
+slot has four entries: x with x, x with m, m with x, m with m. One empty slot comes last, for padding to point
+at. Then come two magnitudes for each node.
 
 A vector has all the x and then all the m, by node. One empty node comes last in each half, too.
 """

@@ -9,10 +9,11 @@ from jaxtyping import Int
 from scipy.sparse import vstack
 
 from ._ordering import Round
+from ._remaining import Sets
 from ._slots import Indices, Slots
 from ._steps import Stored, packed, places_in_runs
 
-FREE_BLOCKS = 1_000_000
+FREE_BLOCKS = 100_000
 """Padding by this many blocks takes less time, over a few calls, than compiling one more stage."""
 STEP_BLOCKS = 1000
 """A step costs as much as this many blocks."""
@@ -31,8 +32,8 @@ class Layout:
     """A stage, from the positions that it gives its pivots until all nodes have theirs."""
 
     def __init__(self, rounds: Sequence[Round], start: int, position: Indices):
-        pivots = vstack([each.pivots for each in rounds], format="csr")
-        self._rest = vstack([each.fronts for each in rounds], format="csr") > pivots
+        pivots: Sets = vstack([each.pivots for each in rounds], format="csr")
+        self._rest: Sets = vstack([each.fronts for each in rounds], format="csr") > pivots
         _, depth, self._width = _shape(rounds)
         counts = np.array([each.pivots.shape[0] for each in rounds])
         steps, size, self._places = packed(counts, STEP_BLOCKS / _blocks(depth, self._width))

@@ -66,7 +66,7 @@ class _Level:
 
     @property
     def joins_alike(self) -> bool:
-        """Whether it links two x or two m. Until then the graph stays directed, and no diagonal term cancels."""
+        """Whether it links two x or two m. Until then the graph stays directed, and nothing cancels."""
         return bool(((self.first != self.second) & (self.part[self.first] == self.part[self.second])).any())
 
     def updates(self, first_magnitude: int | None) -> list[Indices]:

@@ -103,7 +103,8 @@ def test_wide_fronts(monkeypatch):
 
 
 def test_a_network_too_dense_to_eliminate_still_samples_and_scores(monkeypatch):
-    monkeypatch.setattr("pgmjax.gaussian._ordering.MOST_BLOCKS", 100)
+    for limit in "MOST_BLOCKS", "FREE_BLOCKS", "BLOCKS_PER_EDGE":
+        monkeypatch.setattr(f"pgmjax.gaussian._ordering.{limit}", 0)
     net = random_network(*random_edges(30, 3, seed=7))
     rows = net.sample(jax.random.key(0), 3)
     with pytest.raises(pj.InputError, match="too densely connected"):
@@ -121,7 +122,7 @@ def test_a_variance_of_zero(precision):
     assert_close(net.log_prob(rows), [standard, standard - np.log(2), standard, 0])
     assert_close(net.query("B", {"A": 1.0, "B": 2.0}).mean, [2])
     for call in lambda evidence: net.query("A", evidence), net.marginals, net.log_prob:
-        with pytest.raises(pj.InputError, match="impossible.*'A', 'B'"):
+        with pytest.raises(pj.InputError, match=r"impossible.*'A', 'B'"):
             call({"A": 1.0, "B": 3.0})
 
 
@@ -151,7 +152,7 @@ def test_which_exact_observation_carries_the_density_ignores_the_order_of_declar
     nodes["A"] = pj.Linear(5.0, variance=1.0)
     first, second = (pj.GaussianNetwork(dict(list(nodes.items())[::step])) for step in (1, -1))
     assert first.log_prob({"B": 0.0, "C": 0.0}) == second.log_prob({"B": 0.0, "C": 0.0})
-    with pytest.raises(pj.InputError, match="impossible.*('B', 'C'|'C', 'B')"):
+    with pytest.raises(pj.InputError, match=r"impossible.*('B', 'C'|'C', 'B')"):
         first.log_prob({"B": 0.0, "C": 0.1})
 
 
@@ -162,3 +163,18 @@ def test_an_observed_zero_variance_that_was_not_planned_is_refused():
     found = jax.jit(mean)(jnp.array([1.0, 0.0]), jnp.array([[1.0, NAN], [NAN, 2.0]]))
     assert found.status.tolist() == [pj.Status.converged, pj.Status.invalid_input]
     assert_close(found.mean[0], [1, 2])
+
+
+def test_a_vague_parent_of_two_observed_children():
+    """Eliminated before them, its variance would have an error in the square of 1e8."""
+    nodes = {"A": pj.Linear(variance=1e8), "D": pj.Linear(0.0, {"B": 1.0, "C": 1.0}, variance=1.0)}
+    net = pj.GaussianNetwork(nodes | {name: pj.Linear(0.0, {"A": 1.0}, variance=1.0) for name in "BC"})
+    assert_close(net.marginals({"B": 1.0, "C": 3.0}).variance, [0.5, 1, 0, 0])
+    assert_close(net.marginals({"D": 4.0}).variance[0], 0.75)
+
+
+def test_a_variance_lost_in_rounding_is_refused():
+    nodes = {"A": pj.Linear(variance=1e18), "B": pj.Linear(variance=1e18)}
+    nodes |= {name: pj.Linear(0.0, {"A": 1.0, "B": 0.7}, variance=1.0) for name in "YZ"}
+    with pytest.raises(pj.SolveError, match="lost in the rounding"):
+        pj.GaussianNetwork(nodes).marginals({"Y": 1.0})

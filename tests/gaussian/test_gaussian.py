@@ -103,9 +103,9 @@ def test_a_singular_covariance(precision):
         gaussian.log_prob([[1, 2, 1], [1, 3, 1]]), [norm.logpdf([1, 0]).sum(), -np.inf], 1e-6
     )
     assert_close(gaussian.condition({"T1": 1.0, "T2": 2.0}).mean, [1])
-    with pytest.raises(pj.InputError, match="impossible.*'T1', 'T2'"):
+    with pytest.raises(pj.InputError, match=r"impossible.*'T1', 'T2'"):
         gaussian.condition({"T1": 1.0, "T2": 3.0})
-    with pytest.raises(pj.InputError, match="singular.*'T2'"):
+    with pytest.raises(pj.InputError, match=r"singular.*'T2'"):
         _ = gaussian.precision
 
 

@@ -127,3 +127,13 @@ def collinear(**changes):
 def test_data_that_cannot_be_fitted(table, message):
     with pytest.raises(pj.InputError, match=message):
         pj.fit(pj.GaussianNetwork.from_edges([("A", "Y"), ("B", "Y"), ("C", "Y")]), table)
+
+
+def test_an_exact_node_survives_rounded_rows_with_missing_cells():
+    net = pj.GaussianNetwork(LECTURE | {"T3": pj.Linear(0.1, {"T2": 0.3}, variance=0.0)})
+    rows = np.array(net.sample(jax.random.key(0), 300), float)
+    assert pj.fit(net, rows).model.variances[2] == 0
+    rows[::3, 1] = NAN  # T3 gives these cells away
+    assert_close(
+        pj.fit(net, rows).model.coefficients, [np.polyfit(rows[:, 0], rows[:, 2], 1)[0] / 0.3, 0.3], 1e-4
+    )
