@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .psl._program import Program as Program
     from .psl._project import Project as Project
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use: the numeric core needs no DuckDB, and grounding needs no JAX.
 _MODULES = {

@@ -12,48 +12,42 @@ from .._files import FilePath, read_text
 
 EMPTY = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?"])
 
+Record = tuple[int, list[str]]
+"""A line number and its cells."""
+
 
 class Sheet:
-    """`header` is the first line with one of the `names`, below any title."""
+    """The header is the first line that has several cells or one of the `names`. Lines above it are titles."""
 
     def __init__(self, path: FilePath, names: Container[str]):
         self.path, text = path, read_text(path)
         self.delimiter = max(",;\t", key=lambda mark: _rating(text, mark, names))
-        reader = csv.reader(io.StringIO(text), delimiter=self.delimiter, skipinitialspace=True)
-        try:
-            records = [(reader.line_num, cells) for cells in reader]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+        records = self._records(text)
         start = _header_place([cells for _, cells in records], names)
         if start is None:
             raise InputError(f"{path}: the file is empty; it needs a header with the names of nodes")
         self.header = [cell.strip() for cell in records[start][1]]
-        # Under one column, a blank line is a row with an empty cell.
-        body = [
-            (line, cells or [""])
-            for line, cells in records[start + 1 :]
-            if len(self.header) == 1 or _is_row(cells)
-        ]
-        for line, cells in body:
-            if len(cells) < len(self.header) or any(map(str.strip, cells[len(self.header) :])):
-                raise InputError(
-                    f"{path}, line {line}: expected {len(self.header)} cell(s); found {len(cells)}"
-                )
+        body = self._body(records[start + 1 :])
         self.lines = [line for line, _ in body]
-        self.columns: list[Sequence[str]] = list(zip(*(cells for _, cells in body), strict=False)) or [
-            ()
-        ] * len(self.header)
-        cells = (
-            [
-                cell
-                for title, column in zip(self.header, self.columns, strict=False)
-                if title in names
-                for cell in column
-            ]
-            if self.delimiter == ";"
-            else []
-        )
-        self.decimal = "," if "," in (joined := "".join(cells)) and "." not in joined else "."
+        self.columns = [[cells[place] for _, cells in body] for place in range(len(self.header))]
+        digits = "".join("".join(self.columns[at]) for at, title in enumerate(self.header) if title in names)
+        self.decimal = "," if self.delimiter == ";" and "," in digits and "." not in digits else "."
+
+    def _records(self, text: str) -> list[Record]:
+        reader = csv.reader(io.StringIO(text), delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            return [(reader.line_num, cells or [""]) for cells in reader]
+        except csv.Error as error:
+            raise InputError(f"{self.path}, line {reader.line_num}: {error}") from None
+
+    def _body(self, records: list[Record]) -> list[Record]:
+        """A blank line is a row only under a single column."""
+        width = len(self.header)
+        body = [(line, cells) for line, cells in records if width == 1 or len(cells) > 1 or cells[0].strip()]
+        for line, cells in body:
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                raise InputError(f"{self.path}, line {line}: expected {width} cell(s); found {len(cells)}")
+        return body
 
     def numbers(self, place: int) -> Float[np.ndarray, " rows"]:
         values = np.empty(len(self.lines))
@@ -85,10 +79,6 @@ def as_text(cell: str) -> str:
     """A cell that a spreadsheet will not run as a formula."""
     is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and cell.strip("+-0123456789., ")
     return f"'{cell}" if is_formula else cell
-
-
-def _is_row(cells: Sequence[str]) -> bool:
-    return len(cells) > 1 or any(map(str.strip, cells))
 
 
 def _header_place(records: Sequence[Sequence[str]], names: Container[str]) -> int | None:

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
+from ._elimination.remaining import Nodes
 from ._equations import Parameters
 from ._graph import Graph
 from ._names import Names
-from ._remaining import Nodes
 
 
 def cut(graph: Graph, forced: Nodes) -> tuple[Graph, Int[np.ndarray, " kept"]]:

@@ -12,9 +12,9 @@ from .._errors import InputError
 from .._precision import narrowed, narrowed_above_zero
 from .._xla import is_traced, to_device
 from ._arrays import numbers
+from ._elimination.remaining import Nodes
 from ._graph import Graph
 from ._names import Name, Names, listed
-from ._remaining import Nodes
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from .._xla import is_traced
 from . import _inference as inference
 from ._arrays import rounding_of
 from ._dense import Moments
+from ._elimination.ordering import TooWideError
+from ._elimination.remaining import Nodes
 from ._equations import Parameters
 from ._faults import Code, Fault, checked
 from ._graph import Graph, Wiring
 from ._inference import Question
 from ._names import Positions
 from ._normals import seeds
-from ._ordering import TooWideError
-from ._remaining import Nodes
 from ._rows import Cells, Rows
 
 Row = tuple[int, ...]

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._xla import add_at, scatter_add, take
-from ._elimination import PerNode
+from ._elimination.factors import PerNode
 from ._graph import Edges
 
 LOG_TAU = math.log(math.tau)

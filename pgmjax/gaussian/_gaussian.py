@@ -17,10 +17,10 @@ from .._xla import is_traced, to_device
 from . import _dense as dense
 from ._arrays import float_type, limits_of, rounding_of, shape_of, stacked
 from ._dense import Accuracy, Moments
+from ._elimination.pivot import LOST
 from ._faults import Code, Fault, checked, worst
 from ._module import Module
 from ._names import Name, Names, Positions, Selection, listed
-from ._pivot import LOST
 
 FINE = LOST / 4
 """The resolution of a covariance that was given or computed in float64."""

@@ -12,11 +12,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from .._errors import InputError, some_of
+from ._elimination.ordering import rounds
+from ._elimination.plan import Plan, make_plan
+from ._elimination.remaining import Nodes
+from ._elimination.steps import Stored, in_steps
 from ._names import Name, Names
-from ._ordering import rounds
-from ._plan import Plan, make_plan
-from ._remaining import Nodes
-from ._steps import Stored, in_steps
 
 Kept = TypeVar("Kept")
 

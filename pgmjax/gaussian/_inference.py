@@ -13,13 +13,13 @@ from .._float64 import in_float64, remainder
 from .._xla import take
 from . import _posterior as posterior
 from ._batches import Batched, by_lanes
-from ._elimination import PerNode
+from ._elimination.factors import PerNode
+from ._elimination.steps import Stored
 from ._equations import Parameters, from_children, propagate
 from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 from ._graph import Edges, Wiring
 from ._normals import normals
 from ._posterior import Pattern, usable
-from ._steps import Stored
 
 Rows = Float[Array, "*batch nodes"]
 Seeds = UInt32[Array, "*batch 2"]

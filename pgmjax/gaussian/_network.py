@@ -16,6 +16,7 @@ from . import _definition as definition
 from . import _json
 from ._arrays import float_type, numbers, shape_of, stacked
 from ._definition import Linear
+from ._digits import Digits
 from ._engine import Engine
 from ._equations import Parameters
 from ._gaussian import Gaussian, from_moments
@@ -44,30 +45,6 @@ class LogProb(NamedTuple):
     status: Int[Array, "*batch"]
 
 
-class _Digits:
-    """Parameters as given, so that float32 rounds nothing in a file. No compilation depends on them."""
-
-    def __init__(self, parameters: Sequence[Any]):
-        self._parameters = [None if is_traced(values) else values for values in parameters]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Digits)
-
-    def __hash__(self) -> int:
-        return 0
-
-    def replaced(self, index: int, values: Any) -> "_Digits":
-        return _Digits([*self._parameters[:index], values, *self._parameters[index + 1 :]])
-
-    def restored(self, parameters: Parameters) -> Any:
-        """The current values, with the digits of those that have not changed."""
-        pairs = zip(self._parameters, map(np.asarray, parameters), strict=True)
-        return tuple(
-            (now if old is None else np.where(old.astype(now.dtype) == now, old, now)).astype(float)
-            for old, now in pairs
-        )
-
-
 class GaussianNetwork(Module):
     """Nodes may come in any order. The three arrays of parameters are its only leaves.
 
@@ -82,15 +59,13 @@ class GaussianNetwork(Module):
     variances: Float[Array, " nodes"]
     graph: Graph = eqx.field(static=True, repr=False)
     _exact: bytes = eqx.field(static=True, repr=False)  # the nodes of variance 0
-    _digits: _Digits = eqx.field(static=True, repr=False)
+    _digits: Digits = eqx.field(static=True, repr=False)
 
     def __init__(self, nodes: Mapping[Name, Linear]):
         graph, parameters = definition.from_nodes(nodes)
-        exact = None
-        if is_traced(numbers(parameters[2], "the variances")):  # the others among them can still be known
-            exact = np.flatnonzero(
-                [not is_traced(each) and np.array_equal(each, 0) for each in parameters[2]]
-            )
+        variances, exact = parameters[2], None
+        if is_traced(numbers(variances, "the variances")):  # the others among them can still be known
+            exact = np.flatnonzero([not is_traced(each) and np.array_equal(each, 0) for each in variances])
         vars(self).update(vars(self._of(graph, parameters, exact)))
 
     @classmethod
@@ -138,10 +113,10 @@ class GaussianNetwork(Module):
 
     def save(self, path: FilePath) -> None:
         """Writes pgmpy's JSON, with every digit."""
-        values = zip(KINDS, self.precise_parameters, strict=True)
-        _json.write(
-            path, self.graph, *(np.asarray(definition.checked_values(self.graph, *pair)) for pair in values)
-        )
+        checked = self._of(
+            self.graph, self.precise_parameters, dtype=self._dtype
+        )  # an optimiser may have moved them
+        _json.write(path, self.graph, *checked.precise_parameters)
 
     @property
     def names(self) -> tuple[Name, ...]:
@@ -224,13 +199,8 @@ class GaussianNetwork(Module):
         (given, facts), (forced, settings) = (stacked(labels, part, self._dtype) for part in (evidence, do))
         twin = causal.twin(self.graph, forced)
         places = np.append(given, twin.copy[forced])
-        both = dict(
-            zip(
-                twin.graph.names.at(places),
-                [part[..., place] for part in (facts, settings) for place in range(part.shape[-1])],
-                strict=True,
-            )
-        )
+        columns = [part[..., place] for part in (facts, settings) for place in range(part.shape[-1])]
+        both = dict(zip(twin.graph.names.at(places), columns, strict=True))
         engine = Engine(twin.graph, twin.parameters(self._parameters), self.exact)
         moments, status = engine.query(twin.copy[asked], *stacked(twin.graph.names, both, self._dtype), throw)
         return from_moments(moments, labels.at(asked), status=status)
@@ -256,7 +226,7 @@ class GaussianNetwork(Module):
             f"{kind}s": definition.stored(part, kind, dtype) for kind, part in zip(KINDS, values, strict=True)
         }
         return cls._assembled(
-            **arrays, graph=graph, _exact=exact.astype(np.int32).tobytes(), _digits=_Digits(values)
+            **arrays, graph=graph, _exact=exact.astype(np.int32).tobytes(), _digits=Digits(values)
         )
 
     @property

@@ -9,11 +9,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._xla import stored, take
-from ._elimination import PerNode, factor, invert, solve, variance_terms
+from ._elimination.factors import PerNode, factor, invert, solve, variance_terms
+from ._elimination.pivot import LOST
 from ._equations import LOG_TAU, Parameters, from_children, is_invalid, noise, term_sizes
 from ._faults import Code, Fault, overflows, unusable, worst
 from ._graph import Edges, Wiring
-from ._pivot import LOST
 
 Mask = Bool[Array, "nodes lanes"]
 Found = dict[Fault, Mask]

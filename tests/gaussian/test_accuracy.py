@@ -88,8 +88,8 @@ def test_a_node_with_thousands_of_parents():
 
 @pytest.mark.slow
 def test_wide_fronts(monkeypatch):
-    monkeypatch.setattr("pgmjax.gaussian._plan.FEW_PAIRS", 0)
-    monkeypatch.setattr("pgmjax.gaussian._stages.FREE_BLOCKS", 0)
+    monkeypatch.setattr("pgmjax.gaussian._elimination.plan.FEW_PAIRS", 0)
+    monkeypatch.setattr("pgmjax.gaussian._elimination.stages.FREE_BLOCKS", 0)
     with jax.enable_x64(True):
         net = random_network(*grid_edges(20))
         assert len(net.graph.wiring(net.exact, None).plan.stages) >= 2
@@ -104,7 +104,7 @@ def test_wide_fronts(monkeypatch):
 
 def test_a_network_too_dense_to_eliminate_still_samples_and_scores(monkeypatch):
     for limit in "MOST_BLOCKS", "FREE_BLOCKS", "BLOCKS_PER_EDGE":
-        monkeypatch.setattr(f"pgmjax.gaussian._ordering.{limit}", 0)
+        monkeypatch.setattr(f"pgmjax.gaussian._elimination.ordering.{limit}", 0)
     net = random_network(*random_edges(30, 3, seed=7))
     rows = net.sample(jax.random.key(0), 3)
     with pytest.raises(pj.InputError, match="too densely connected"):

@@ -22,12 +22,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._xla import scatter_add, take
-from . import _narrow as narrow
-from . import _wide as wide
-from ._narrow import Entries, Gains
-from ._pivot import Pivot, pivots_at
-from ._plan import Plan
+from ..._xla import scatter_add, take
+from . import narrow, wide
+from .narrow import Entries, Gains
+from .pivot import Pivot, pivots_at
+from .plan import Plan
 
 PerNode = Float[Array, "nodes lanes"]
 

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse import vstack
 
-from ._ordering import Round
-from ._remaining import Sets
-from ._slots import Indices, Slots
-from ._steps import Stored, packed, places_in_runs
+from .ordering import Round
+from .remaining import Sets
+from .slots import Indices, Slots
+from .steps import Stored, packed, places_in_runs
 
 FREE_BLOCKS = 100_000
 """Padding by this many blocks takes less time, over a few calls, than compiling one more stage."""

@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Bool
 from scipy.sparse import csr_array
 
-from .._errors import InputError
-from ._remaining import Nodes, Remaining, Sets
+from ..._errors import InputError
+from .remaining import Nodes, Remaining, Sets
 
 Mask = Bool[np.ndarray, " nodes"]
 

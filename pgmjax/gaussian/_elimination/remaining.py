@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse import csr_array, eye_array
 
-from ._steps import places_in_runs
+from .steps import places_in_runs
 
 Nodes = Int[np.ndarray, " nodes"]
 Sets = Any

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from .._xla import take
+from ..._xla import take
 
 Values = Float[Array, "*shape"]
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ._ordering import NARROW, Round
-from ._remaining import Nodes
-from ._slots import Indices, Slots
-from ._stages import Layout, Stage, grouped
-from ._steps import Stored, places_in_runs
-from ._tapes import Tapes, make_tapes
+from .ordering import NARROW, Round
+from .remaining import Nodes
+from .slots import Indices, Slots
+from .stages import Layout, Stage, grouped
+from .steps import Stored, places_in_runs
+from .tapes import Tapes, make_tapes
 
 FEW_PAIRS = 100_000
 """Wide fronts with no more pairs than this, over all their pivots, are not worth compiling a stage for."""

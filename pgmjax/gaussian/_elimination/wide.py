@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._xla import scatter_add, take
-from ._pivot import Pivot
-from ._stages import Stage
+from ..._xla import scatter_add, take
+from .pivot import Pivot
+from .stages import Stage
 
 Entries = Float[Array, " entries"]
 Vector = Float[Array, " unknowns"]

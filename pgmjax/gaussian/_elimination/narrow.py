@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._xla import add_at, scatter_add, take
-from ._pivot import Pivot, pivots_at
-from ._tapes import Links, Tape, Updates
+from ..._xla import add_at, scatter_add, take
+from .pivot import Pivot, pivots_at
+from .tapes import Links, Tape, Updates
 
 Entries = Float[Array, "entries lanes"]
 Gains = Float[Array, "2*links lanes"]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ._slots import Indices, Slots
-from ._steps import Stored, in_steps, places_in_runs
+from .slots import Indices, Slots
+from .steps import Stored, in_steps, places_in_runs
 
 
 class Links(NamedTuple):
