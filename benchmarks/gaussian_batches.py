@@ -7,6 +7,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -20,7 +21,7 @@ import pgmjax as pj
 from .measuring import duration, print_table, report_targets, time_in_turn
 from .networks import named_network
 
-ROWS, VARIED_ROWS, SCIPY_ROWS, PGMPY_ROWS = 100_000, 10_000, 1_000, 20
+ROWS, VARIED_ROWS, SCIPY_ROWS, PGMPY_ROWS, QUERIES = 100_000, 10_000, 1_000, 20, 50
 TARGETS = {
     "A pattern per row, pgmpy": 500,
     "A pattern per row, SciPy": 8,
@@ -88,6 +89,11 @@ def jobs(net: pj.GaussianNetwork, seed: int) -> dict[str, tuple[Callable, Callab
     }
 
 
+def repeated(call: Callable, times: int) -> None:
+    for _ in range(times):
+        jax.block_until_ready(call())
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=["ecoli70", "arth150", "magic-niab", "random:80"])
@@ -99,10 +105,9 @@ def main() -> int:
     for name in flags.networks:
         for job, (ours, theirs, share) in jobs(named_network(name, flags.seed), flags.seed).items():
             if flags.only in job:
-                rounds = 101 if job == "One query" else 7
-                own, peer = time_in_turn(
-                    lambda call=ours: jax.block_until_ready(call()), theirs, rounds=rounds
-                )
+                repeats = QUERIES if job == "One query" else 1
+                calls = (partial(repeated, call, repeats) for call in (ours, theirs))
+                own, peer = (seconds / repeats for seconds in time_in_turn(*calls, rounds=9, pause=0.15))
                 ratios.setdefault(job, []).append(peer * share / own)
                 table.append([name, job, duration(own), duration(peer * share), f"{ratios[job][-1]:,.1f}x"])
     print_table("Network | Job | pgmjax | Peer | Ratio", table)

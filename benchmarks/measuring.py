@@ -58,11 +58,15 @@ def time_peer(command: list[str], limit: float) -> float | None:
     return json.loads(line) if line else None
 
 
-def time_in_turn(*calls: Callable[[], object], rounds: int = 15) -> list[float]:
-    """The median seconds of each call after its first. Taking turns exposes all to the same noise."""
+def time_in_turn(*calls: Callable[[], object], rounds: int = 15, pause: float = 0) -> list[float]:
+    """The median seconds of each call after its first. Taking turns exposes all to the same noise.
+
+    A `pause` lets the threads of the last call fall asleep: BLAS spins on a core for a tenth of a second.
+    """
     times = [[] for _ in calls]
     for _ in range(rounds + 1):
         for call, seconds in zip(calls, times, strict=True):
+            time.sleep(pause)
             started = time.perf_counter()
             call()
             seconds.append(time.perf_counter() - started)

@@ -18,7 +18,7 @@ from ._training import FitResult, Stopping, train
 from .gaussian._estimation import Sample
 from .gaussian._learnable import Changes
 from .gaussian._network import GaussianNetwork
-from .gaussian._rows import Table
+from .gaussian._rows import Table, as_cells
 from .hinge._learnable import LogFactors
 
 # A model's own parameters are few and of order 1, so they take long steps. A neural network's cannot.
@@ -77,6 +77,8 @@ def fit(
         raise InputError(f"expected an optimiser, such as `optax.adam(0.1)`; found {optimizer!r}")
     if by_likelihood:
         return _fit_network(model, data, optimizer or LBFGS, learn, regularization, stopping)
+    if isinstance(model, GaussianNetwork) and hasattr(data, "columns"):  # a frame cannot pass through `jit`
+        data, _ = as_cells(model.graph.names, data, model.variances.dtype)
     params, rest = partition(model, learn=learn)
     objective = Objective.of(model, rest, data, loss, regularization)
     if not sum(map(np.size, jax.tree.leaves(params))):

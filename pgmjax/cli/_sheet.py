@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
@@ -12,12 +13,14 @@ from .._files import FilePath, read_text
 
 EMPTY = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?"])
 
+_SIGNED = re.compile(r"[+-][\d.,]*([eE][+-]?\d+)?")
+
 Record = tuple[int, list[str]]
 """A line number and its cells."""
 
 
 class Sheet:
-    """The header is the first line that has several cells or one of the `names`. Lines above it are titles."""
+    """The header is the first line with one of the `names` in a cell. Lines above it are titles."""
 
     def __init__(self, path: FilePath, names: Container[str]):
         self.path, text = path, read_text(path)
@@ -77,17 +80,14 @@ class Sheet:
 
 def as_text(cell: str) -> str:
     """A cell that a spreadsheet will not run as a formula."""
-    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and cell.strip("+-0123456789., ")
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _SIGNED.fullmatch(cell.strip())
     return f"'{cell}" if is_formula else cell
 
 
 def _header_place(records: Sequence[Sequence[str]], names: Container[str]) -> int | None:
     filled = [place for place, cells in enumerate(records[:100]) if any(map(str.strip, cells))]
-    for place in filled:
-        cells = [cell.strip() for cell in records[place] if cell.strip()]
-        if len(cells) > 1 or cells[0] in names:
-            return place
-    return filled[0] if filled else None
+    named = (place for place in filled if any(cell.strip() in names for cell in records[place]))
+    return next(named, max(filled, key=lambda place: len(records[place]), default=None))
 
 
 def _rating(text: str, mark: str, names: Container[str]) -> tuple[int, int]:

@@ -48,6 +48,8 @@ def numbers(values: Any, what: str) -> Float[Array | np.ndarray, "*shape"]:
     with numbers_expected(what):
         if isinstance(values, list | tuple) and _holds_tracers(values):
             return jnp.asarray(values)
+        if hasattr(values, "iloc") and values.ndim == 1 and values.dtype == object:
+            values = values.to_numpy(na_value=np.nan)
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)
         if (array := np.asarray(values)).dtype.kind in "cmM":

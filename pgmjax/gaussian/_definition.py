@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from .._errors import InputError
 from .._precision import narrowed, narrowed_above_zero
 from .._xla import is_traced, to_device
-from ._arrays import numbers
+from ._arrays import named_columns, numbers
 from ._elimination.remaining import Nodes
 from ._graph import Graph
 from ._names import Name, Names, listed
@@ -78,7 +78,9 @@ def _nodes(values: ArrayLike, what: str, size: int) -> Nodes:
 def checked_values(graph: Graph, kind: str, values: Any) -> Array | np.ndarray:
     """The "intercept", "coefficient" or "variance" of each node or edge. One number stands for all."""
     owners = graph.children if kind == "coefficient" else np.arange(graph.size)
-    values = numbers(values, f"the {kind}s")
+    values = numbers(
+        values if kind == "coefficient" else _in_order(graph.names, values, kind), f"the {kind}s"
+    )
     if values.shape not in ((), owners.shape):
         hint = ". For a batch of networks, use `jax.vmap`" * (values.shape[-1:] == owners.shape)
         raise InputError(f"expected {len(owners):,} {kind}(s); found shape {values.shape}{hint}")
@@ -90,6 +92,17 @@ def checked_values(graph: Graph, kind: str, values: Any) -> Array | np.ndarray:
         nodes = graph.names.describe(np.unique(owners[bad]))
         raise InputError(f"a {kind} must be {rule}; found {values[bad[0]]:g} for {nodes}")
     return values
+
+
+def _in_order(names: Names, values: Any, kind: str) -> Any:
+    """Values in the order of the nodes, also if they are a mapping or a pandas Series by name."""
+    named = None if isinstance(names.labels, range) else named_columns(values)
+    if named is None or not any(label in names for label in named):
+        return values
+    places = names.distinct_positions(list(named), "node")
+    if len(absent := np.setdiff1d(np.arange(len(names)), places)):
+        raise InputError(f"there is no {kind} for {names.describe(absent)}")
+    return [named[label] for label in names.labels]
 
 
 def stored(values: Array | np.ndarray, kind: str, dtype: np.dtype) -> Array:

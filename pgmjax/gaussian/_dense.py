@@ -22,6 +22,8 @@ Matrix = Float[Array, "n n"]
 Points = Float[Array, "*batch n"]
 
 BLOCK = 32
+PRINTED = 2e-7
+"""A singular matrix may be this far from semi-definite, if it was once printed or held in float32."""
 
 _product = partial(jnp.matmul, precision="highest")
 
@@ -35,7 +37,8 @@ class Moments(NamedTuple):
 
     @property
     def covariance(self) -> Matrix:
-        total = self.rounded + self.remainder
+        fits = abs(self.remainder) <= 2.0**-23 * abs(self.rounded)  # not if the covariance was replaced
+        total = self.rounded + lax.stop_gradient(jnp.where(fits, self.remainder, 0))
         return (total + total.T) / 2
 
 
@@ -49,6 +52,7 @@ class Regression(NamedTuple):
 
     residuals: Matrix  # unit lower triangular: it maps deviations from the mean to independent residuals
     variances: Float[Array, " n"]  # 0 for a variable that the earlier ones determine
+    doubts: Float[Array, " n"]  # a variance up to this cannot be told from 0
     is_indefinite: Bool[Array, " n"]
 
     @property
@@ -72,28 +76,28 @@ class Regression(NamedTuple):
         """Where a determined variable is not what the others make it."""
         errors = _product(points - mean, self.residuals.T)
         sizes = _product(abs(points) + abs(mean), abs(self.residuals).T)
-        return self.is_void & (
-            abs(errors) > 4 * max(accuracy.resolution, float(accuracy.precision.eps)) * sizes
-        )
+        rounding = 4 * max(accuracy.resolution, float(accuracy.precision.eps))
+        return self.is_void & (abs(errors) > rounding * sizes + 6 * jnp.sqrt(self.doubts))
 
 
 def regress(covariance: Matrix, resolution: float) -> Regression:
     """Gaussian elimination on the covariance beside an identity, a block of rows at a time."""
     if not (count := len(covariance)):
-        return Regression(covariance, jnp.zeros(0), jnp.zeros(0, bool))
+        return Regression(covariance, jnp.zeros(0), jnp.zeros(0), jnp.zeros(0, bool))
     block = min(BLOCK, count)
     size = count + -count % block
     covariance, places = jnp.pad(covariance, (0, size - count)), lax.iota(np.int32, size)
     scales = lax.stop_gradient(abs(covariance.diagonal()))
 
-    def pivot(start: Array, rows: Array, index: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    def pivot(start: Array, rows: Array, index: Array) -> tuple[Array, tuple[Array, ...]]:
         row, place = rows[index], start + index
         variance, terms = row[place], (lax.stop_gradient(row[size:]) ** 2 * scales).sum()
-        is_void, slack = variance <= 4 * resolution * terms, resolution**0.5 * terms
+        doubt, slack = 4 * resolution * terms, max(64 * resolution, PRINTED) * terms
+        is_void = variance <= doubt
         is_indefinite = (variance < -slack) | (is_void & (row[:size] ** 2 > slack * scales).any())
         multipliers = jnp.where(places > place, row[:size], 0) / jnp.where(is_void, jnp.inf, variance)
         rows -= lax.dynamic_slice_in_dim(multipliers, start, block)[:, None] * row
-        return rows, (multipliers, jnp.where(is_void, 0, variance), is_indefinite)
+        return rows, (multipliers, jnp.where(is_void, 0, variance), doubt, is_indefinite)
 
     def step(matrix: Array, start: Array) -> tuple[Array, tuple[Array, ...]]:
         rows = lax.dynamic_slice_in_dim(matrix, start, block)
@@ -101,8 +105,8 @@ def regress(covariance: Matrix, resolution: float) -> Regression:
         return matrix - _product(multipliers.T, rows), (rows[:, size:], *results)
 
     _, results = lax.scan(step, jnp.hstack([covariance, jnp.eye(size)]), places[::block])
-    residuals, variances, is_indefinite = (part.reshape(size, *part.shape[2:])[:count] for part in results)
-    return Regression(residuals[:, :count], variances, is_indefinite)
+    residuals, *rest = (part.reshape(size, *part.shape[2:])[:count] for part in results)
+    return Regression(residuals[:, :count], *rest)
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -145,7 +149,7 @@ def invert(moments: Moments, *, accuracy: Accuracy) -> tuple[Moments, Code]:
 @_compiled
 def regression(moments: Moments, *, accuracy: Accuracy) -> tuple[Points, Matrix, Float[Array, " n"]]:
     """The intercepts, coefficients and variances of each variable on those before it."""
-    residuals, variances, _ = regress(moments.covariance, accuracy.resolution)
+    residuals, variances, *_ = regress(moments.covariance, accuracy.resolution)
     return _product(moments.mean, residuals.T), -jnp.tril(residuals, -1), variances
 
 

@@ -21,6 +21,7 @@ from ._elimination.pivot import LOST
 from ._faults import Code, Fault, checked, worst
 from ._module import Module
 from ._names import Name, Names, Positions, Selection, listed
+from ._rows import Table, as_cells
 
 FINE = LOST / 4
 """The resolution of a covariance that was given or computed in float64."""
@@ -87,7 +88,12 @@ class Gaussian(Module):
             return self._names.describe(self._tied(node, given) if fault == Fault.contradiction else [node])
 
         mean, status = checked(moments.mean, code, throw, describe)
-        return from_moments(moments._replace(mean=mean), self._labels(kept), self._resolution, status)
+        return from_moments(
+            moments._replace(mean=mean),
+            self._labels(kept),
+            self._resolution,
+            _first_failure(mean, self.status, status),
+        )
 
     def __mul__(self, other: "Gaussian") -> "Gaussian":
         """The normalised product of the densities. Names are matched, and may overlap only in part."""
@@ -99,16 +105,13 @@ class Gaussian(Module):
         accuracy = self._accuracy._replace(resolution=max(self._resolution, other._resolution))
         moments, code = dense.multiply(self._moments, other._moments, shared, kept, accuracy=accuracy)
         names = self.names + other._names.at(extra) if self.names else other.names
-        return from_moments(
-            moments._replace(mean=self._checked(moments.mean, code)), names, accuracy.resolution
-        )
+        mean = self._checked(moments.mean, code)
+        status = _first_failure(mean, self.status, other.status)
+        return from_moments(moments._replace(mean=mean), names, accuracy.resolution, status)
 
-    def log_prob(self, x: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
+    def log_prob(self, x: Table) -> Float[Array, "*batch"]:
         """A variable that the earlier ones determine adds 0 if it agrees, and else minus infinity."""
-        with numbers_expected("x"):
-            points = to_device(x, self.mean.dtype)
-        if points.shape[-1:] != self.mean.shape[-1:]:
-            raise InputError(f"x needs a last axis of {len(self._names)}; found shape {points.shape}")
+        points = to_device(as_cells(self._names, x, self.mean.dtype)[0], self.mean.dtype)
         shape_of(self.mean.shape[:-1], points.shape[:-1], what="the mean and x")
         return self._checked(*dense.log_prob(self._moments, points, accuracy=self._accuracy))
 
@@ -222,6 +225,14 @@ def from_moments(
     """A Gaussian from moments that need no check."""
     arrays = dict(zip(("mean", "covariance", "_remainder"), moments, strict=True))
     return Gaussian._assembled(**arrays, status=status, names=names, _resolution=resolution)
+
+
+def _first_failure(mean: Float[Array, "*batch n"], first: Code | None, second: Code | None) -> Code | None:
+    """A row that has failed stays so."""
+    if first is None and second is None:
+        return None
+    earlier, later = (0 if status is None else status for status in (first, second))
+    return jnp.broadcast_to(jnp.where(earlier != 0, earlier, later), mean.shape[:-1])
 
 
 def _given(

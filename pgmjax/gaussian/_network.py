@@ -231,13 +231,14 @@ class GaussianNetwork(Module):
 
     @property
     def _dtype(self) -> np.dtype:
-        return self.variances.dtype
+        return self.variances.dtype if self.variances.dtype.kind == "f" else float_type()
 
     @property
     def _parameters(self) -> Parameters:
         if self.variances.ndim > 1:
             raise InputError("this is a batch of networks; call it under `jax.vmap`")
-        return Parameters(self.intercepts, self.coefficients, self.variances)
+        leaves, dtype = (self.intercepts, self.coefficients, self.variances), self._dtype
+        return Parameters(*(leaf if leaf.dtype == dtype else leaf.astype(dtype) for leaf in leaves))
 
     @property
     def _engine(self) -> Engine:

@@ -1,5 +1,6 @@
 """Posterior moments and densities for a few rows of evidence, side by side in lanes. NaN is unobserved."""
 
+import math
 from functools import partial
 
 import jax
@@ -17,6 +18,9 @@ from ._graph import Edges, Wiring
 
 Mask = Bool[Array, "nodes lanes"]
 Found = dict[Fault, Mask]
+
+SHAKE, PROBES = 2.0**-24, 4
+"""Four probes all but rule out that each of them cancels by chance."""
 
 
 class Pattern:
@@ -65,8 +69,8 @@ class Posterior:
     def __init__(self, pattern: Pattern, values: PerNode, shocks: PerNode | float = 0):
         """`shocks` are added to the intercepts. A draw of the noise makes the mean a posterior draw."""
         self.pattern, self.values, self.known = pattern, values, _known(values)
-        offsets = shocks - noise(pattern.parameters, pattern.wiring.edges, self.known)
-        free, self.scaled_noise = pattern.solve(jnp.zeros_like(offsets), offsets)
+        self._offsets = shocks - noise(pattern.parameters, pattern.wiring.edges, self.known)
+        free, self.scaled_noise = pattern.solve(jnp.zeros_like(self._offsets), self._offsets)
         self.mean = jnp.where(pattern.observed, self.known, free)
 
     def log_prob(self) -> Float[Array, " lanes"]:
@@ -76,16 +80,41 @@ class Posterior:
         return -(volume.sum(0) + (pattern.parameters.variances[:, None] * self.scaled_noise**2).sum(0)) / 2
 
     def faults(self) -> Found:
-        pattern, (edges, plan, held, rounding) = self.pattern, self.pattern.wiring
+        pattern, (edges, _, held, rounding) = self.pattern, self.pattern.wiring
         found = pattern.faults() | {Fault.infinite: jnp.isinf(self.values)}
         if held is not None and rounding is not None:
-            parameters, factors, known = lax.stop_gradient((pattern.parameters, pattern.factors, self.known))
-            sizes = term_sizes(parameters, edges, abs(known))
-            free = solve(plan, factors.in_magnitude(), 0 * sizes, sizes)[0]
-            sizes = term_sizes(parameters, edges, jnp.where(pattern.observed, abs(known), free))
-            is_broken = _is_broken(noise(parameters, edges, self.mean), sizes, rounding)
+            errors = noise(pattern.parameters, edges, self.mean)
+            is_broken = _is_broken(errors, self._error_scale(errors), rounding)
             found[Fault.contradiction] = pattern.is_void & pattern.is_exact & is_broken
         return found
+
+    def _error_scale(self, errors: PerNode) -> PerNode:
+        """What rounding in the inputs and the factors does to each equation, for each unit of it.
+
+        It is measured by shaking them. A bound from absolute values would grow exponentially along a chain.
+        """
+        (edges, plan, *_), observed = self.pattern.wiring, self.pattern.observed
+        parameters, factors, known, mean, offsets, errors = lax.stop_gradient(
+            (self.pattern.parameters, self.pattern.factors, self.known, self.mean, self._offsets, errors)
+        )
+        sizes = term_sizes(parameters, edges, abs(mean))
+
+        def probe(largest: PerNode, number: Array) -> tuple[PerNode, None]:
+            parts = enumerate(jax.tree.leaves(factors))
+            shaken = jax.tree.structure(factors).unflatten(
+                x * (1 + _shake(x, number + at / 97)) for at, x in parts
+            )
+            free, _ = solve(plan, shaken, 0 * offsets, offsets + sizes * _shake(sizes, -number))
+            moved = noise(parameters, edges, jnp.where(observed, known, free)) - errors
+            return jnp.maximum(largest, abs(moved) / SHAKE), None
+
+        return sizes + 4 * lax.scan(probe, 0 * sizes, jnp.arange(1.0, PROBES + 1))[0]
+
+
+def _shake(like: Array, seed: Array) -> Array:
+    """Small numbers in no pattern, the same in every lane."""
+    places = jnp.arange(1.0, math.prod(like.shape[:-1]) + 1).reshape(*like.shape[:-1], 1)
+    return SHAKE * jnp.sin((places % 8191 + 1) ** 2 * (seed + math.pi))
 
 
 def _is_broken(error: PerNode, sizes: PerNode, rounding: Array) -> Mask:

@@ -49,7 +49,7 @@ def as_cells(names: Names, table: Table, dtype: np.dtype) -> tuple[Cells, Bool[n
         values = numbers(table, "the rows")
         if values.shape[-1:] != (len(names),):
             raise InputError(
-                f"each row needs {len(names):,} cell(s), one for each node; found shape {values.shape}"
+                f"each row needs {len(names):,} cell(s), one for each variable; found shape {values.shape}"
             )
         return values, np.ones(len(names), bool)
     if len(named) > len(names) and all(label in named for label in names.labels):  # so none is a misspelling

@@ -89,7 +89,7 @@ def test_a_node_with_thousands_of_parents():
 @pytest.mark.slow
 def test_wide_fronts(monkeypatch):
     monkeypatch.setattr("pgmjax.gaussian._elimination.plan.FEW_PAIRS", 0)
-    monkeypatch.setattr("pgmjax.gaussian._elimination.stages.FREE_BLOCKS", 0)
+    monkeypatch.setattr("pgmjax.gaussian._elimination.stages.FREE_BLOCKS", 50_000)
     with jax.enable_x64(True):
         net = random_network(*grid_edges(20))
         assert len(net.graph.wiring(net.exact, None).plan.stages) >= 2
@@ -178,3 +178,18 @@ def test_a_variance_lost_in_rounding_is_refused():
     nodes |= {name: pj.Linear(0.0, {"A": 1.0, "B": 0.7}, variance=1.0) for name in "YZ"}
     with pytest.raises(pj.SolveError, match="lost in the rounding"):
         pj.GaussianNetwork(nodes).marginals({"Y": 1.0})
+
+
+def test_impossible_evidence_far_along_a_chain_of_exact_nodes():
+    nodes = {0: pj.Linear(variance=1.0), 1: pj.Linear(variance=1.0)}
+    nodes |= {t: pj.Linear(0.0, {t - 1: 2.0, t - 2: -1.0}, variance=0.0) for t in range(2, 41)}
+    found = pj.GaussianNetwork(nodes).marginals({0: 0.3, 1: 0.4, 40: [4.3, 4.4]}, throw=False)
+    assert found.status.tolist() == [pj.Status.converged, pj.Status.infeasible]
+
+
+@pytest.mark.slow
+def test_children_that_share_many_parents():
+    net = random_network(np.tile(np.arange(30), 200), 30 + np.repeat(np.arange(200), 30))
+    assert net.graph.wiring(net.exact, None).plan.entry_count < 100_000
+    row = draws(net, 1, 0.3)[0]
+    assert_close(net.marginals(row).variance, posterior(*moments(net), row)[1].diagonal())

@@ -23,7 +23,7 @@ def query(command, tmp_path):
     ("text", "dialect"),
     [
         ("T3,T1\n6,\n,2.5\n", {}),
-        ('\ufeffReadings\r\n\r\n"T3", T1 ,\r\n6.0,NA,\r\n\r\nnan,2.5,\r\n\r\n', {}),
+        ('\ufeffReadings, March\r\n\r\n"T3", T1 ,\r\n6.0,NA,\r\n\r\nnan,2.5,\r\n\r\n', {}),
         ("T3\tT1\n6\t\n\t2.5", {"sep": "\t"}),
         ("T3;T1\n6;\n;2,5\n", {"sep": ";", "decimal": ","}),
     ],
@@ -36,10 +36,14 @@ def test_empty_cells_are_filled_in_the_dialect_of_the_file(query, text, dialect)
 
 
 def test_other_columns_stay_text(query, tmp_path):
-    assert query("id,T3\n007,6\n=1+1,\n", "--keep", "id", "--output", tmp_path / "out.csv") == (0, "", "")
+    assert query("id,T3\n007,6\n=1+1,\n-1e-5,\n", "--keep", "id", "--output", tmp_path / "out.csv") == (
+        0,
+        "",
+        "",
+    )
     table = pd.read_csv(tmp_path / "out.csv", dtype={"id": str})
-    assert table["id"].tolist() == ["007", "'=1+1"]
-    assert_close(table["T1"], [0.5, 1])
+    assert table["id"].tolist() == ["007", "'=1+1", "-1e-5"]
+    assert_close(table["T1"], [0.5, 1, 1])
 
 
 @pytest.mark.parametrize(

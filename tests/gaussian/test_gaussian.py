@@ -1,5 +1,6 @@
 """The dense distribution, against SciPy and closed forms."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -127,6 +128,7 @@ def test_gradients_through_building_and_conditioning():
     [
         ([[1, 2, 0], [2, 1, 0], [0, 0, 1]], "positive semi-definite.*'T2'"),
         ([[0, 1, 0], [1, 0, 0], [0, 0, 1]], "positive semi-definite.*'T1'"),
+        (np.array([[1, 1.0003, 0], [1.0003, 1, 0], [0, 0, 1]], "f4"), "positive semi-definite"),
         ([[1, 0.5, 0], [0, 1, 0], [0, 0, 1]], "symmetric"),
         (np.diag([1, 1, -1]), "'T3'.*negative"),
         (np.diag([1, NAN, 1]), "'T2' must be finite"),
@@ -136,3 +138,28 @@ def test_gradients_through_building_and_conditioning():
 def test_a_bad_covariance_is_refused(covariance, message):
     with pytest.raises(pj.InputError, match=message):
         pj.Gaussian(MEAN, covariance, NAMES)
+
+
+def test_a_smooth_kernel_supports_its_own_draws(precision):
+    points = np.linspace(0, 1, 20)
+    kernel = np.exp(-((points[:, None] - points) ** 2) / 0.5).astype(precision)
+    gaussian = pj.Gaussian(np.zeros(20), kernel)
+    sample = gaussian.sample(jax.random.key(0), 20_000)
+    assert_close(np.cov(sample.T), kernel, 0.03)
+    assert np.isfinite(gaussian.log_prob(sample)).all()
+
+
+def test_points_are_matched_by_name():
+    gaussian = pj.Gaussian(MEAN, COVARIANCE, NAMES)
+    assert gaussian.log_prob({"T3": 6.0, "T1": 1.0, "T2": 0.0}) == gaussian.log_prob([1, 0, 6])
+
+
+def test_a_failed_row_stays_failed():
+    post = pj.Gaussian(MEAN, COVARIANCE, NAMES).condition({"T3": np.array([6, np.inf])}, throw=False)
+    for later in post.condition({"T2": 0.0}), post * post, post.marginal("T1"):
+        assert later.status.tolist() == [pj.Status.converged, pj.Status.invalid_input]
+
+
+def test_a_replaced_covariance_forgets_the_old_digits():
+    gaussian = pj.Gaussian([0, 0], [[1e8, 1e8], [1e8, 1e8 + 1]])
+    assert eqx.tree_at(lambda g: g.covariance, gaussian, jnp.eye(2)).condition({0: 0.0}).variance == 1

@@ -93,7 +93,12 @@ def test_any_optimiser_and_any_loss():
     rows = draws(pj.GaussianNetwork(LECTURE), 300, 0.35)
     best = pj.fit(net, rows).losses.min()
     assert pj.fit(net, rows, optimizer=optax.adam(0.05)).losses.min() == pytest.approx(best, abs=1e-5)
-    assert pj.fit(net, rows, loss=lambda net, rows: -net.log_prob(rows).mean()).losses.min() < best + 0.02
+    assert (
+        pj.fit(
+            net, pd.DataFrame(rows, columns=net.names), loss=lambda net, rows: -net.log_prob(rows).mean()
+        ).losses.min()
+        < best + 0.02
+    )
 
 
 def test_any_update_leaves_a_valid_network():

@@ -132,9 +132,22 @@ def test_tables_are_matched_by_name():
     frame = pd.DataFrame(columns)
     masked = np.ma.masked_equal([[0, 0, 6], [2, 0, 0]], 0)
     labelled = frame.assign(T2=NAN, id=["a", "b"])
-    for table in columns, frame, frame.convert_dtypes(), pl.DataFrame(columns), masked, labelled:
+    for table in (
+        columns,
+        frame,
+        frame.convert_dtypes(),
+        frame.convert_dtypes().astype(object),
+        pl.DataFrame(columns),
+        masked,
+        labelled,
+    ):
         assert_close(net.marginals(table).mean, expected)
     assert_close(net.marginals(frame.iloc[0]).mean, expected[0])
+
+
+def test_parameters_are_matched_by_name():
+    net = pj.GaussianNetwork(LECTURE).with_parameters(intercepts=pd.Series({"T3": 1.0, "T2": 2.0, "T1": 3.0}))
+    assert net.intercepts.tolist() == [3, 2, 1]
 
 
 def test_any_leading_axes():

@@ -14,7 +14,7 @@ Every array ends in lanes: one for each row of evidence, or one for all.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,12 +36,6 @@ class Factors(NamedTuple):
     own: tuple[PerNode, PerNode, PerNode]  # the upper triangle of each pivot's inverse
     gains: Gains
     panels: tuple[Array, ...]
-
-    def in_magnitude(self) -> Self:
-        """Factors whose `solve` adds up the size of every term, given the sizes of the right-hand side."""
-        own, gains, panels = jax.tree.map(abs, self[1:])
-        panels = tuple(panel.at[..., panel.shape[2] :, :].multiply(-1) for panel in panels)
-        return self._replace(own=own, gains=-gains, panels=panels)
 
 
 def factor(plan: Plan, observed: PerNode, variances: PerNode, links: Float[Array, "edges lanes"]) -> Factors:

@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 
 from ..._errors import InputError
 from .remaining import Nodes, Remaining, Sets
+from .steps import places_in_runs
 
 Mask = Bool[np.ndarray, " nodes"]
 
@@ -73,13 +74,23 @@ class _Order:
         earlier, later = self._precedences
         return np.bincount(later[self.is_left[earlier]], minlength=len(self.is_left)) > 0
 
-    def choose(self, ready: Nodes, width: int, is_parent: Mask, single: bool) -> tuple[int, Nodes]:
-        """The least width from `width` on that makes a good round, and its groups among the `ready`."""
-        reach, sizes = self.graph.reach[ready], self.graph.sizes[ready]
-        while (
-            fits := reach - np.minimum(sizes, 1 if single else _most_pivots(width)) <= width
-        ).mean() < WORTH_A_ROUND:
+    def width_for(self, ready: Nodes, width: int, single: bool) -> int:
+        """The least width from `width` on that makes a good round. `single` fronts have one pivot."""
+        while self._fits(ready, width, single).mean() < WORTH_A_ROUND:
             width = _wider(width)
+        return width
+
+    def _fits(self, ready: Nodes, width: int, single: bool) -> Mask:
+        pivots = np.minimum(self.graph.sizes, 1 if single else _most_pivots(width))
+        return (self.graph.reach - pivots)[ready] <= width
+
+    def choose(self, ready: Nodes, width: int, is_parent: Mask, single: bool) -> Nodes:
+        """The groups of a round."""
+        fits, reach, sizes = (
+            self._fits(ready, width, single),
+            self.graph.reach[ready],
+            self.graph.sizes[ready],
+        )
         is_parent = is_parent[self.graph.leaders[ready]]
         # Even one child is better first: a vague prior then meets its evidence without a subtraction.
         if (fits & ~is_parent).sum() >= WORTH_A_ROUND * len(ready):
@@ -87,7 +98,7 @@ class _Order:
         cost = (reach - sizes + (is_parent + self.random.random(len(ready))) / 2)[fits]
         groups = self.graph.independent(ready[fits][np.argsort(cost)])
         self.blocks += int((self.graph.reach[groups] ** 2).sum()) // 2
-        return width, groups
+        return groups
 
     def eliminate(self, groups: Nodes, most_pivots: int) -> tuple[Sets, Sets]:
         pivots, fronts = self.graph.eliminate(groups, most_pivots)
@@ -105,7 +116,8 @@ def _children_first(parents: Nodes, children: Nodes, held: Mask) -> list[Round] 
         ready = np.flatnonzero(((counts <= 1) & ~order.waiting())[order.graph.leaders])
         if not len(ready) or (left > FEW_NODES and len(ready) < WORTH_A_ROUND * left):
             return None
-        width, groups = order.choose(ready, 1, counts > 0, True)
+        width = order.width_for(ready, 1, True)
+        groups = order.choose(ready, width, counts > 0, True)
         if order.blocks > most_blocks or len(found) > 2 * FEW_NODES:
             return None
         found.append(Round(widest := max(widest, width), *order.eliminate(groups, 1)))
@@ -135,8 +147,13 @@ def _least_fill(parents: Nodes, children: Nodes, held: Mask) -> Iterator[Round]:
         waits = order.waiting() | (is_last & (order.is_left & ~is_last).any())
         if _most_pivots(width) > 1:
             order.graph.merge(_likeness(order.graph, signatures, waits))
+            order.graph.merge(_siblings(order.graph, signatures, waits, _most_pivots(width)))
+        ready = np.flatnonzero(~waits[order.graph.leaders])
+        if (wider := order.width_for(ready, width, False)) > width:
+            width = wider
+            continue  # to merge for that width first
         is_parent = np.bincount(parents[order.is_left[children]], minlength=size) > 0
-        width, groups = order.choose(np.flatnonzero(~waits[order.graph.leaders]), width, is_parent, False)
+        groups = order.choose(ready, width, is_parent, False)
         visits += size + 50_000
         _check_limits(
             order.blocks > MOST_BLOCKS or order.graph.links.nnz > most_links, visits, width, bool(held.any())
@@ -151,6 +168,16 @@ def _likeness(remaining: Remaining, signatures: np.ndarray, waits: Mask) -> np.n
     return np.where(waits[remaining.leaders], ~own, 0 if is_dense else remaining.links @ own)
 
 
+def _siblings(remaining: Remaining, signatures: np.ndarray, waits: Mask, most: int) -> np.ndarray:
+    """Equal for up to `most` lone nodes with the same neighbours but not each other, as in a regression."""
+    own = signatures[remaining.leaders]
+    labels = np.where(waits[remaining.leaders] | (remaining.sizes > 1), own, remaining.links @ own - own)
+    labels[np.argsort(labels)] += (places_in_runs(np.unique(labels, return_counts=True)[1]) // most).astype(
+        np.uint64
+    )
+    return labels
+
+
 def _most_pivots(width: int) -> int:
     return 1 if width <= NARROW else min(width // 2, MOST_PIVOTS)
 
@@ -162,8 +189,8 @@ def _wider(width: int) -> int:
 
 def _check_limits(is_too_large: bool, visits: int, width: int, has_held: bool) -> None:
     remedy = (
-        ". An observed node of variance 0 can only be eliminated after its parents: "
-        "name the observed columns, or give such nodes some variance"
+        ". A node of variance 0 that may be observed, and each such node above it, must be eliminated "
+        "after its parents. Fold their noisy parents into them as variance"
     )
     if is_too_large:
         raise TooWideError(

@@ -1,7 +1,6 @@
 """The elimination of wide fronts, laid out on the host as batches of dense matrices of a few shapes."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,11 @@ from .remaining import Sets
 from .slots import Indices, Slots
 from .steps import Stored, packed, places_in_runs
 
-FREE_BLOCKS = 100_000
+FREE_BLOCKS = 1_000_000
 """Padding by this many blocks takes less time, over a few calls, than compiling one more stage."""
+MOST_PADDING = 1.5
+SWEEPS_PER_BLOCK = 8
+"""Updating a block in the pivots' panel is this many times cheaper than moving one."""
 STEP_BLOCKS = 1000
 """A step costs as much as this many blocks."""
 
@@ -59,16 +61,18 @@ class Layout:
 def grouped(rounds: Sequence[Round]) -> list[list[Round]]:
     """The rounds of each stage."""
 
-    def cost(stage: Sequence[Round]) -> int:
-        count, depth, width = _shape(stage)
-        return count * _blocks(depth, width)
+    def cost(count: int, depth: int, width: int) -> float:
+        return count * (_blocks(depth, width) + depth**2 * (depth + width) / SWEEPS_PER_BLOCK)
 
     stages: list[list[Round]] = []
-    for _, alike in groupby(rounds, lambda each: each.width):
-        stage = list(alike)
-        if stages and cost(stages[-1] + stage) <= cost(stages[-1]) + cost(stage) + FREE_BLOCKS:
-            stage = stages.pop() + stage
-        stages.append(stage)
+    shape, needed = (0, 0, 0), 0.0
+    for each in rounds:
+        own = _shape([each])
+        shape, needed = (shape[0] + own[0], max(shape[1], own[1]), max(shape[2], own[2])), needed + cost(*own)
+        if not stages or cost(*shape) > MOST_PADDING * needed + FREE_BLOCKS:
+            stages.append([])
+            shape, needed = own, cost(*own)
+        stages[-1].append(each)
     return stages
 
 
