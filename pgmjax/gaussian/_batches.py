@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from jaxtyping import Array
 from .._xla import is_traced
 from ._arrays import aligned
 
-CPU_ENTRIES, MOST_CPU_LANES = 2**17, 256
+CPU_ENTRIES, MOST_CPU_LANES = 2**18, 256
 """The most entries times lanes that a CPU works on at once, which then stay in its cache."""
 FEWEST_CPU_LANES = 8
 """Even beyond the cache, this many lanes share the cost of an index."""
@@ -89,21 +90,24 @@ class Batched:
         tables = [table.reshape(count, table.shape[-1]) for table in tables]
         flipped = count > size and tables[0].strides[0] < tables[0].strides[1]  # as a data frame lies
 
+        outputs, lock = [], Lock()
+
         def run(start: int) -> tuple[Any, Any]:
             with jax.enable_x64(is_wide):  # each thread has its own setting
                 blocks = (_block(table[start : start + size], size, flipped) for table in tables)
-                return self._on_block(model, *blocks, flipped=flipped, **options)
-
-        def keep(start: int, results: Any) -> None:
-            for whole, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(results), strict=True):
+                by_row, shared = self._on_block(model, *blocks, flipped=flipped, **options)
+            parts, structure = jax.tree.flatten(by_row)
+            with lock:
+                outputs[:] = outputs or [aligned((count, *part.shape[1:]), part.dtype) for part in parts]
+            for whole, part in zip(outputs, parts, strict=True):
                 whole[start : start + size] = np.asarray(part)[: count - start]
+            return structure, shared if start == 0 else None
 
-        first, shared = run(0)
-        outputs = jax.tree.map(lambda part: aligned((count, *part.shape[1:]), part.dtype), first)
-        keep(0, first)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-            list(pool.map(lambda start: keep(start, run(start)[0]), range(size, count, size)))
-        return jax.device_put(jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), outputs)), shared
+            (structure, shared), *_ = (pool.map if count > size else map)(run, range(0, count, size))
+        return structure.unflatten(
+            jax.device_put([x.reshape((*batch, *x.shape[1:])) for x in outputs])
+        ), shared
 
 
 def _block(rows: np.ndarray, size: int, flipped: bool) -> np.ndarray:

@@ -42,7 +42,7 @@ class Engine(NamedTuple):
 
     def marginals(self, rows: Rows, throw: bool) -> tuple[tuple[Array, Array], Code | None]:
         result, _ = inference.marginals(
-            self._model(rows), rows.values, cells=self.graph.size, shared=rows.is_shared
+            self._model(rows), rows.values, cells=self._cells(rows.is_shared), shared=rows.is_shared
         )
         return self._checked_rows(result, rows, throw)
 
@@ -53,7 +53,7 @@ class Engine(NamedTuple):
 
         def general(values: Cells) -> tuple[Array, Code]:
             return inference.log_prob(
-                self._model(rows), values, cells=self.graph.size, shared=rows.is_shared
+                self._model(rows), values, cells=self._cells(rows.is_shared), shared=rows.is_shared
             )[0]
 
         if rows.pattern == "complete" or (rows.pattern == "unknown" and not self._can_plan(rows)):
@@ -75,7 +75,7 @@ class Engine(NamedTuple):
             seeds(key, shape + given.shape[:-1]),
         )
         (draws, code), _ = inference.posterior_sample(
-            self._model(rows), *tables, cells=self.graph.size, shared=shared
+            self._model(rows), *tables, cells=self._cells(shared), shared=shared
         )
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
             code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
@@ -110,6 +110,10 @@ class Engine(NamedTuple):
     def _model(self, rows: Rows) -> tuple[Parameters, Wiring]:
         wiring = self.graph.wiring(self.exact, lambda: np.flatnonzero(rows.observable))
         return self.parameters, wiring._replace(rounding=self._rounding(rows.rounding))
+
+    def _cells(self, shared: bool) -> int:
+        """Rows that are each factored go in smaller blocks, which divide more evenly between cores."""
+        return self.graph.size * (1 if shared else 4)
 
     def _rounding(self, of_evidence: float = 0.0) -> np.float32 | None:
         """Only a variance of 0 needs it."""

@@ -35,7 +35,7 @@ def _compiled(*static: str, wide: bool = True) -> Callable[[Callable[..., Any]],
 
     def decorate(function: Callable[..., Any]) -> Batched:
         def validating(model: tuple[Any, ...], *tables: Array, **options: Any) -> tuple[Any, Any]:
-            parameters, links, *rest = model
+            parameters, links, *rest = lax.optimization_barrier(model)  # XLA folds constants very slowly
             parameters, fault = usable(parameters, links.edges if isinstance(links, Wiring) else links)
             answer, code, *shared = function(parameters, links, *rest, *tables, **options)
             return (answer, jnp.maximum(code, fault)), shared

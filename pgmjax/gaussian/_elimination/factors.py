@@ -49,9 +49,8 @@ def factor(plan: Plan, observed: PerNode, variances: PerNode, links: Float[Array
         matrix, result = _each_lane(partial(wide.eliminate, stage, first_magnitude=plan.entry_count), matrix)
         panels.append(result)
     pivots = pivots_at(matrix, plan.diagonal, lax.iota(np.int32, size), plan.entry_count)
-    scale = pivots.scale
-    gains = narrow.gains(plan.tapes.links, matrix, pivots, scale) if plan.tapes else scale[:0]
-    own = pivots.variance * scale, pivots.link * scale, -pivots.precision * scale
+    own = pivots.variance * pivots.scale, pivots.link * pivots.scale, -pivots.precision * pivots.scale
+    gains = narrow.gains(plan.tapes.links, matrix, own) if plan.tapes else matrix[:0]
     return Factors(pivots, own, gains, tuple(panels))
 
 

@@ -1,11 +1,13 @@
 """Plays the tapes that eliminate narrow fronts. Arrays end in lanes."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from ..._xla import add_at, scatter_add, take
-from .pivot import Pivot, pivots_at
+from .pivot import pivots_at
 from .tapes import Links, Tape, Updates
 
 Entries = Float[Array, "entries lanes"]
@@ -24,11 +26,11 @@ def eliminate(updates: Updates, matrix: Entries, first_magnitude: int) -> Entrie
     return lax.scan(step, matrix, updates)[0]
 
 
-def gains(links: Links, matrix: Entries, pivots: Pivot, scale: Float[Array, "nodes lanes"]) -> Gains:
-    """Each pivot's inverse times its links."""
-    pivot = Pivot(*(take(part, links.pivot) for part in pivots))
-    parts = pivot.adjugate_times(take(matrix, links.entry), take(matrix, links.entry + 2))
-    return jnp.concatenate([part * take(scale, links.pivot) for part in parts])
+def gains(links: Links, matrix: Entries, inverses: Sequence[Float[Array, "nodes lanes"]]) -> Gains:
+    """Each pivot's inverse, given as its upper triangle, times its links."""
+    xx, xm, mm = (take(part, links.pivot) for part in inverses)
+    x, m = take(matrix, links.entry), take(matrix, links.entry + 2)
+    return jnp.concatenate([xx * x + xm * m, xm * x + mm * m])
 
 
 def play(tape: Tape, gains: Gains, values: Entries, backward: bool = False) -> Entries:
