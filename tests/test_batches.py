@@ -20,6 +20,7 @@ def assert_each_matches(batch, solutions):
             assert energy == pytest.approx(float(solution.energy), rel=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "backend"), [(pj.ADMM(), "cpu"), (pj.ProjectedGradient(), "gpu")])
 def test_a_batch_of_inputs(solver, backend, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)

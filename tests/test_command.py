@@ -184,6 +184,7 @@ def test_no_output_unless_all_of_it_is_good(command, config):
         assert [(path.name, path.read_text()) for path in Path("out").iterdir()] == [("BLOOM.txt", "earlier")]
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_bytes_in_new_processes(tmp_path):
     path = workloads.write("topics", 3000, tmp_path)
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
@@ -219,6 +220,7 @@ def test_the_numeric_core_and_the_grounder_load_separately():
         assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("PGMJAX_DATA" not in os.environ, reason="PGMJAX_DATA does not name the public data")
 @pytest.mark.parametrize(
     ("name", "ground_rules", "energy", "metric", "score"),  # as PSL 2.4.0 reports them

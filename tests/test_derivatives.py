@@ -76,6 +76,7 @@ def test_gradients_match_finite_differences(family):
         assert (np.linalg.norm(single - double, axis=1) <= 0.01 * size).all()
 
 
+@pytest.mark.slow
 def test_transforms_compose_in_any_order():
     mrf = topics(0).mrf
     batch = mrf.weights * jnp.array([[1, 1, 1], [0.5, 2, 3]])
@@ -191,6 +192,7 @@ def test_a_warm_start_that_needs_no_steps_has_the_gradient_of_the_new_weights():
     np.testing.assert_allclose(3 * gradient(3 * mrf.weights), gradient(mrf.weights), rtol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rules", "slope"),
     [("1: S(X) -> B(X) ^2\n1: !B(X) ^2", 0.5), ("1: B(X) = S(X) ^2", 1), ("1: !B(X) ^2\nB(X) = S(X) .", 1)],
@@ -208,6 +210,7 @@ def test_a_sum_that_hard_rules_fix_has_no_gradient():
     assert abs(gradient["Classifier"]).max() < 1e-6
 
 
+@pytest.mark.slow
 def test_linear_hinges_warn_unless_smoothed_or_through_the_energy():
     mrf = pj.HingeMRF.from_arrays([[-1, 1], [1, 0]], [0, 0], [2, 1], inputs={"x": [0.9]})
 

@@ -24,6 +24,7 @@ PAGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.name)
 def test_examples_run_and_their_solutions_are_certified(path):
     names = {}

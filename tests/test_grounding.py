@@ -128,6 +128,7 @@ def random_arithmetic(rng):
     return f"{' + '.join(terms)} {relation} {constant}", f"{{K: {condition}}}" * bool(tests), ground
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "with_inputs"), [(seed, seed >= 60) for seed in range(90)])
 def test_random_programs_match_brute_force(seed, with_inputs):
     rng = random.Random(seed)

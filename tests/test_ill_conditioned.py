@@ -21,6 +21,7 @@ def pulled_apart(name, weight, power="^2"):
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("power", "answer"), [("^2", [0.9 * 9 / 11, 0.9 * 6 / 11]), ("", [0.9, 0.9])])
 def test_heavy_and_light_components(power, answer, precision):
     rules = pulled_apart("Heavy", 1e6, power) + pulled_apart("Light", 1e-3, power)
@@ -45,6 +46,7 @@ def chain(length, rule="1: Next(A, B) & P(A) -> P(B) ^2"):
     )
 
 
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_atoms():
     solution = jax.jit(pj.map_state)(chain(10_000))
     np.testing.assert_allclose(solution.value[:-2], np.linspace(1, 0, 10_002)[1:-1], atol=1e-3)
@@ -117,6 +119,7 @@ def test_one_sum_over_many_atoms():
 CONFLICT = "1e6: Q('a') = 1 ^2\n1e6: Q('a') = 0 ^2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", ["1: {0} ^2\n1: {1} ^2\n1: P(X) <= 0.95", "1: {0}\n1: {1}"])
 def test_a_level_chain_with_linear_rules_beside_a_heavy_conflict(rules, monkeypatch):
     monkeypatch.setattr("pgmjax.hinge._solve.POLISHING_WORK", 0)  # as for a large problem

@@ -16,7 +16,8 @@ from benchmarks import datasets
 
 from .reference import TOPICS, random_arrays, topics
 
-LOSSES = [getattr(pj.losses, name) for name in pj.losses.__all__]
+LOSS_NAMES = ["cross_entropy", "energy", "perceptron", "pseudo_likelihood", "squared_error"]
+LOSSES = [getattr(pj.losses, name) for name in LOSS_NAMES]
 
 
 def pull(weights=(1.0, 1.0), squared=True):
@@ -67,7 +68,7 @@ def test_pseudo_likelihood_matches_a_fine_grid(scale):
     assert pj.losses.pseudo_likelihood(problem.mrf(), truth) == pytest.approx(np.mean(surprises), abs=5e-3)
 
 
-@pytest.mark.parametrize("loss", LOSSES, ids=pj.losses.__all__)
+@pytest.mark.parametrize("loss", LOSSES, ids=LOSS_NAMES)
 @pytest.mark.slow
 def test_each_loss_has_its_own_gradient_with_latent_targets(loss):
     with jax.enable_x64(True):
@@ -99,6 +100,7 @@ def test_any_update_leaves_a_valid_model_and_the_data_alone():
         np.testing.assert_allclose(moved.weights, [np.e, 1, np.e], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "optimizer"),
     [
@@ -131,6 +133,7 @@ def test_a_run_without_any_gain_warns():
         pj.fit(pull(), np.zeros(10), loss=lambda mrf, _: 0 * mrf.weights.sum())
 
 
+@pytest.mark.slow
 def test_padding_and_masked_truth_are_latent_and_a_failure_is_nan():
     small, large = topics(0, 5), topics(1, 8)
     batch, loss = pj.stack([small.mrf, large.mrf]), pj.losses.squared_error
@@ -171,6 +174,7 @@ def test_weights_learned_on_a_stack_apply_to_another_graph():
     assert after < 0.95 * before
 
 
+@pytest.mark.slow
 def test_a_network_and_the_weights_train_together_in_one_compilation():
     grounding, traces = topics(0), []
     features = np.random.default_rng(0).normal(size=(12, 4)).astype(np.float32)
@@ -220,6 +224,7 @@ def test_traced_truth_is_checked():
             loss(pull(), truth)
 
 
+@pytest.mark.slow
 def test_a_failure_in_training_is_an_error():
     grounding = topics(0)
     for loss, truth, message in [

@@ -105,9 +105,8 @@ class Batched:
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
             (structure, shared), *_ = (pool.map if count > size else map)(run, range(0, count, size))
-        return structure.unflatten(
-            jax.device_put([x.reshape((*batch, *x.shape[1:])) for x in outputs])
-        ), shared
+        results = jax.device_put([whole.reshape((*batch, *whole.shape[1:])) for whole in outputs])
+        return structure.unflatten(results), shared
 
 
 def _block(rows: np.ndarray, size: int, flipped: bool) -> np.ndarray:

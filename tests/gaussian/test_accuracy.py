@@ -43,6 +43,7 @@ def test_scale_does_not_matter(precision):
         assert_close(post.variance, [scale**2 / 2])
 
 
+@pytest.mark.slow
 def test_unit_noise_under_a_vague_parent(precision):
     net = pair(1e8, 1.0)
 

@@ -31,6 +31,7 @@ def test_marginals_by_position_and_by_name():
         assert found.covariance.tolist() == [[8, -2], [-2, 4]]
 
 
+@pytest.mark.slow
 def test_a_matrix_of_several_blocks_at_mixed_scales(precision):
     random = np.random.default_rng(0)
     root, scales = random.normal(size=(70, 90)), 10 ** random.uniform(-6, 6, 70)

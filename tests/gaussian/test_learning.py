@@ -134,6 +134,7 @@ def test_data_that_cannot_be_fitted(table, message):
         pj.fit(pj.GaussianNetwork.from_edges([("A", "Y"), ("B", "Y"), ("C", "Y")]), table)
 
 
+@pytest.mark.slow
 def test_an_exact_node_survives_rounded_rows_with_missing_cells():
     net = pj.GaussianNetwork(LECTURE | {"T3": pj.Linear(0.1, {"T2": 0.3}, variance=0.0)})
     rows = np.array(net.sample(jax.random.key(0), 300), float)

@@ -61,6 +61,7 @@ def test_an_observed_query_variable_has_its_value_and_no_variance():
     assert post.covariance.tolist() == [[0, 0], [0, 3.5]]
 
 
+@pytest.mark.slow
 def test_setting_a_node_differs_from_observing_it():
     net = pj.GaussianNetwork(LECTURE)
     forced, seen = net.do({"T2": 0.0}), net.query("T1", {"T2": 0.0})
