@@ -7,6 +7,7 @@ import pytest
 from scipy.linalg import pinv
 
 import pgmjax as pj
+from pgmjax.gaussian._elimination.ordering import rounds
 
 from .reference import (
     NAN,
@@ -194,3 +195,14 @@ def test_children_that_share_many_parents():
     assert net.graph.wiring(net.exact, None).plan.entry_count < 100_000
     row = draws(net, 1, 0.3)[0]
     assert_close(net.marginals(row).variance, posterior(*moments(net), row)[1].diagonal())
+
+
+def test_every_order_takes_each_node_once_and_exact_nodes_after_their_parents():
+    for seed in range(20):
+        parents, children = random_edges(size := 100 + 30 * seed, 2 + seed % 2, seed)
+        held, turn = np.random.default_rng(seed).random(size) < 0.1 * (seed % 3), np.full(size, -1)
+        order = rounds(np.arange(size), parents, children, held)
+        for number, each in enumerate(order):
+            turn[each.pivots.indices] = number
+        assert (turn >= 0).sum() == sum(each.pivots.nnz for each in order) == size
+        assert (turn[parents] < turn[children])[held[children]].all()

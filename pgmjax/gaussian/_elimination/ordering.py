@@ -23,7 +23,9 @@ Mask = Bool[np.ndarray, " nodes"]
 
 MOST_BLOCKS = 250_000_000
 """Fronts are indexed by their pairs of nodes, at 4 bytes each."""
-MOST_LINKS = 30_000_000
+MOST_SLOTS = 20_000_000
+"""The factors hold each pivot with each node of its front, and a query needs some 400 bytes for that."""
+MOST_LINKS = 10_000_000
 """Fill beyond this many links, or four times the edges, only grows. So it is refused early."""
 MOST_VISITS = 200_000_000
 """Bounds the rounds times the nodes, which only a long chain of exact nodes makes large."""
@@ -37,7 +39,7 @@ WORTH_A_ROUND = 0.05
 """Wider fronts are admitted when a smaller share of the nodes would have the current width."""
 NARROW = 8
 """Up to this width, a front has one pivot and is too small for matrix products."""
-MOST_PIVOTS = 64
+MOST_PIVOTS = 32
 
 
 class TooWideError(InputError):
@@ -67,7 +69,7 @@ class _Order:
 
     def __init__(self, parents: Nodes, children: Nodes, held: Mask):
         self.graph, self.random = Remaining(len(held), parents, children), np.random.default_rng(0)
-        self.is_left, self.blocks = np.ones(len(held), bool), 0
+        self.is_left, self.blocks, self.slots = np.ones(len(held), bool), 0, 0
         self._precedences = parents[held[children]], children[held[children]]
 
     def waiting(self) -> Mask:
@@ -103,6 +105,7 @@ class _Order:
     def eliminate(self, groups: Nodes, most_pivots: int) -> tuple[Sets, Sets]:
         pivots, fronts = self.graph.eliminate(groups, most_pivots)
         self.is_left[pivots.indices] = False
+        self.slots += int(np.diff(pivots.indptr).astype(np.int64) @ np.diff(fronts.indptr))
         return pivots, fronts
 
 
@@ -155,9 +158,10 @@ def _least_fill(parents: Nodes, children: Nodes, held: Mask) -> Iterator[Round]:
         is_parent = np.bincount(parents[order.is_left[children]], minlength=size) > 0
         groups = order.choose(ready, width, is_parent, False)
         visits += size + 50_000
-        _check_limits(
-            order.blocks > MOST_BLOCKS or order.graph.links.nnz > most_links, visits, width, bool(held.any())
+        is_large = (
+            order.blocks > MOST_BLOCKS or order.slots > MOST_SLOTS or order.graph.links.nnz > most_links
         )
+        _check_limits(is_large, visits, width, bool(held.any()))
         yield Round(width, *order.eliminate(groups, _most_pivots(width)))
 
 
@@ -171,7 +175,7 @@ def _likeness(remaining: Remaining, signatures: np.ndarray, waits: Mask) -> np.n
 def _siblings(remaining: Remaining, signatures: np.ndarray, waits: Mask, most: int) -> np.ndarray:
     """Equal for up to `most` lone nodes with the same neighbours but not each other, as in a regression."""
     own = signatures[remaining.leaders]
-    labels = np.where(waits[remaining.leaders] | (remaining.sizes > 1), own, remaining.links @ own - own)
+    labels = np.where(waits[remaining.leaders] | (remaining.sizes > 1), ~own, remaining.links @ own - own)
     labels[np.argsort(labels)] += (places_in_runs(np.unique(labels, return_counts=True)[1]) // most).astype(
         np.uint64
     )
