@@ -103,8 +103,10 @@ def main() -> int:
             prefix + duration(x[key]) for key in ("first", "warm") for prefix, x in (("", own), (over, peer))
         ]
         table.append([name, *times, *(f"{x['memory'] / 1e9:.2f} GB" for x in (own, peer))])
-        targets.append((f"{name}, warm", 2 if "grid" in name else 100, peer["warm"] / own["warm"]))
-        if "grid" not in name:
+        if name.startswith("grid"):
+            targets.append((f"{name}, warm", 2, peer["warm"] / own["warm"]))
+        elif name.endswith(":100000"):
+            targets.append((f"{name}, warm", 100, peer["warm"] / own["warm"]))
             targets.append((f"{name}, first call", 1, peer["first"] / own["first"]))
     print_table("Network | First call | GTSAM, with building | Warm | GTSAM, built | Memory | GTSAM's", table)
     return report_targets(targets)

@@ -85,8 +85,10 @@ def is_float_frame(table: Any) -> bool:
 
 def in_type(values: Any, dtype: np.dtype) -> Any:
     """A query reports a value that overflows, with its name."""
+    if values.dtype == dtype:
+        return values
     with np.errstate(over="ignore"):
-        return values.astype(dtype, copy=False)
+        return values.astype(dtype)
 
 
 def named_columns(table: Any) -> Mapping[Name, Any] | None:
@@ -104,13 +106,14 @@ def stack(
 ) -> Float[Array | np.ndarray, "*batch count"]:
     """Each column at its place, and NaN at the others."""
     if {float, int, np.float64}.issuperset(map(type, columns.values())):
-        arrays, shape = list(columns.values()), ()
-    else:
-        arrays = [numbers(column, f"the values of {name!r}") for name, column in columns.items()]
-        shape = shape_of(*{array.shape for array in arrays}, what="the evidence")
-        if is_traced(arrays):
-            rows = jnp.stack([jnp.broadcast_to(array, shape).astype(dtype) for array in arrays], -1)
-            return jnp.full((*shape, count), np.nan, dtype).at[..., places].set(rows)
+        row = np.full(count, np.nan)
+        row[places] = list(columns.values())
+        return in_type(row, dtype)
+    arrays = [numbers(column, f"the values of {name!r}") for name, column in columns.items()]
+    shape = shape_of(*{array.shape for array in arrays}, what="the evidence")
+    if is_traced(arrays):
+        rows = jnp.stack([jnp.broadcast_to(array, shape).astype(dtype) for array in arrays], -1)
+        return jnp.full((*shape, count), np.nan, dtype).at[..., places].set(rows)
     table = np.empty((count, *shape), dtype)
     if len(places) < count:
         table[np.bincount(places, minlength=count) == 0] = np.nan

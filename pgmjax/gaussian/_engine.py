@@ -1,6 +1,7 @@
 """A network's numbers with its graph: picks the plan and the compiled query, and explains any fault."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from ._elimination.ordering import TooWideError
 from ._elimination.remaining import Nodes
 from ._equations import Parameters
 from ._faults import Code, Fault, checked
-from ._graph import Graph, Wiring
+from ._graph import Graph, Wiring, on_device
 from ._inference import Question
 from ._names import Positions
 from ._normals import seeds
@@ -90,16 +91,19 @@ class Engine(NamedTuple):
                 "`marginals` gives every mean and variance"
             )
         question, size = Question(asked, given), self.graph.size
-        if values.ndim == 1 and count <= ASKED_SIZES[-1] and not is_traced((values, self.parameters)):
-            length = min(size, max(SMALL, 1 << len(given).bit_length()))
-            asked = _padded(asked, next(fit for fit in ASKED_SIZES if fit >= count), asked[0])
-            question, values = Question(asked, _padded(given, length, size)), _padded(values, length, 0)
-        wiring = self.graph.wiring(self.exact, lambda: given)._replace(rounding=self._rounding())
-        model = self.parameters, wiring, question
+        if (
+            values.ndim == 1
+            and count <= ASKED_SIZES[-1]
+            and len(given) <= MOST_ASKED
+            and not is_traced((values, self.parameters))
+        ):
+            question = _padded_question(asked.tobytes(), given.tobytes(), size)
+            values = _padded(values, len(question.given), 0)
+        model = self.parameters, self._wiring(lambda: given, 0.0), question
         (mean, code), matrices = inference.query(
             model, values, cells=max(count, len(given)) // 2 + 1 if size <= SMALL else 0
         )
-        if len(asked) > count:
+        if len(question.asked) > count:
             mean, *matrices = _first(Moments(mean, *matrices), count)
         mean, status = self._checked(mean, code, throw, lambda _: given)
         if is_traced(code) or not throw:  # the covariance fails with any row if that raises, or else with all
@@ -108,14 +112,17 @@ class Engine(NamedTuple):
         return Moments(mean, *matrices), status
 
     def _model(self, rows: Rows) -> tuple[Parameters, Wiring]:
-        wiring = self.graph.wiring(self.exact, lambda: np.flatnonzero(rows.observable))
-        return self.parameters, wiring._replace(rounding=self._rounding(rows.rounding))
+        return self.parameters, self._wiring(lambda: np.flatnonzero(rows.observable), rows.rounding)
+
+    def _wiring(self, observable: Callable[[], Nodes], rounding: float) -> Wiring:
+        edges, plan, held, _ = self.graph.wiring(self.exact, observable)
+        return Wiring(edges, plan, held, self._rounding(rounding))
 
     def _cells(self, shared: bool) -> int:
         """Rows that are each factored go in smaller blocks, which divide more evenly between cores."""
         return self.graph.size * (1 if shared else 4)
 
-    def _rounding(self, of_evidence: float = 0.0) -> np.float32 | None:
+    def _rounding(self, of_evidence: float) -> np.float32 | None:
         """Only a variance of 0 needs it."""
         return (
             np.float32(max(of_evidence, rounding_of(self.parameters.variances))) if len(self.exact) else None
@@ -151,6 +158,16 @@ class Engine(NamedTuple):
         is_tied[parents[is_tied[children]]] = True
         others = np.setdiff1d(np.flatnonzero(is_tied & is_observed), [node])
         return np.insert(others, min(len(others), EXAMPLES_SHOWN - 1), node)
+
+
+@lru_cache(maxsize=256)
+def _padded_question(asked_bytes: bytes, given_bytes: bytes, size: int) -> Question:
+    """Kept on the device, since moving it there is a good part of a small query."""
+    asked, given = (np.frombuffer(positions, np.int32) for positions in (asked_bytes, given_bytes))
+    asked = _padded(asked, next(fit for fit in ASKED_SIZES if fit >= len(asked)), asked[0])
+    return on_device(
+        Question(asked, _padded(given, min(size, max(SMALL, 1 << len(given).bit_length())), size))
+    )
 
 
 def _padded(values: np.ndarray, size: int, fill: Any) -> np.ndarray:
