@@ -91,12 +91,8 @@ class Engine(NamedTuple):
                 "`marginals` gives every mean and variance"
             )
         question, size = Question(asked, given), self.graph.size
-        if (
-            values.ndim == 1
-            and count <= ASKED_SIZES[-1]
-            and len(given) <= MOST_ASKED
-            and not is_traced((values, self.parameters))
-        ):
+        is_small = values.ndim == 1 and count <= ASKED_SIZES[-1] and len(given) <= MOST_ASKED
+        if is_small and not is_traced((values, self.parameters)):
             question = _padded_question(asked.tobytes(), given.tobytes(), size)
             values = _padded(values, len(question.given), 0)
         model = self.parameters, self._wiring(lambda: given, 0.0), question
@@ -165,9 +161,8 @@ def _padded_question(asked_bytes: bytes, given_bytes: bytes, size: int) -> Quest
     """Kept on the device, since moving it there is a good part of a small query."""
     asked, given = (np.frombuffer(positions, np.int32) for positions in (asked_bytes, given_bytes))
     asked = _padded(asked, next(fit for fit in ASKED_SIZES if fit >= len(asked)), asked[0])
-    return on_device(
-        Question(asked, _padded(given, min(size, max(SMALL, 1 << len(given).bit_length())), size))
-    )
+    length = min(size, max(SMALL, 1 << len(given).bit_length()))
+    return on_device(Question(asked, _padded(given, length, size)))
 
 
 def _padded(values: np.ndarray, size: int, fill: Any) -> np.ndarray:
