@@ -32,6 +32,8 @@ ASKED_SIZES = 1, 4, 16, 64
 """Single queries are padded to one of these sizes, so that most of them share a compilation."""
 SMALL = 256
 """So many nodes cost little beside a call: their evidence may be padded, or their factors computed again."""
+MOST_ENTRIES_A_THREAD = 2**22
+"""Larger factors are not made on several cores at once, for the memory that would take."""
 FEWEST_FOR_A_SHORTCUT = 2**14
 """With fewer traced cells, a second branch for complete rows is not worth compiling."""
 
@@ -43,7 +45,7 @@ class Engine(NamedTuple):
 
     def marginals(self, rows: Rows, throw: bool) -> tuple[tuple[Array, Array], Code | None]:
         result, _ = inference.marginals(
-            self._model(rows), rows.values, cells=self._cells(rows.is_shared), shared=rows.is_shared
+            self._model(rows), rows.values, cells=self._cells(rows, rows.is_shared), shared=rows.is_shared
         )
         return self._checked_rows(result, rows, throw)
 
@@ -54,7 +56,7 @@ class Engine(NamedTuple):
 
         def general(values: Cells) -> tuple[Array, Code]:
             return inference.log_prob(
-                self._model(rows), values, cells=self._cells(rows.is_shared), shared=rows.is_shared
+                self._model(rows), values, cells=self._cells(rows, rows.is_shared), shared=rows.is_shared
             )[0]
 
         if rows.pattern == "complete" or (rows.pattern == "unknown" and not self._can_plan(rows)):
@@ -76,7 +78,7 @@ class Engine(NamedTuple):
             seeds(key, shape + given.shape[:-1]),
         )
         (draws, code), _ = inference.posterior_sample(
-            self._model(rows), *tables, cells=self._cells(shared), shared=shared
+            self._model(rows), *tables, cells=self._cells(rows, shared), shared=shared
         )
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
             code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
@@ -114,9 +116,10 @@ class Engine(NamedTuple):
         edges, plan, held, _ = self.graph.wiring(self.exact, observable)
         return Wiring(edges, plan, held, self._rounding(rounding))
 
-    def _cells(self, shared: bool) -> int:
+    def _cells(self, rows: Rows, shared: bool) -> int:
         """Rows that are each factored go in smaller blocks, which divide more evenly between cores."""
-        return self.graph.size * (1 if shared else 4)
+        is_huge = self._model(rows)[1].plan.entry_count > MOST_ENTRIES_A_THREAD
+        return 0 if is_huge else self.graph.size * (1 if shared else 4)
 
     def _rounding(self, of_evidence: float) -> np.float32 | None:
         """Only a variance of 0 needs it."""

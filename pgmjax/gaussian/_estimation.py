@@ -48,16 +48,11 @@ class Sample:
         """In float64, which must be enabled. It starts `from_data`, or else from the given network."""
         start, filled = self.network.precise_parameters, self._filled()
         if from_data:
-            is_noisy = ~self.graph.mask(self.network.exact)
-            self.chosen = Chosen(
-                *map(np.logical_and, self.chosen, (is_noisy, is_noisy[self.graph.children], is_noisy))
-            )
+            self.chosen = self.chosen.without_exact(self.network)
             intercepts, slopes, residuals = self._regressions(filled)
             start = intercepts, slopes, np.where(self.chosen.variances, residuals, start[2])
-        network, rows = (
-            self._network(start, np.dtype(float)),
-            as_rows(self.graph.names, self.data, np.dtype(float), self._rounding),
-        )
+        network = self._network(start, np.dtype(float))
+        rows = as_rows(self.graph.names, self.data, np.dtype(float), self._rounding)
         network.log_prob(rows)  # raises what a step could only report as a loss that is not finite
         (parents, children), noise = (self.graph.parents, self.graph.children), np.sqrt(start[2])
         pivots = filled.mean(0)[parents] * self.chosen.intercepts[children]

@@ -37,6 +37,11 @@ class Chosen(NamedTuple):
             )
         return cls(*(_mask(graph, kind, learn.get(kind, False)) for kind in cls._fields))
 
+    def without_exact(self, network: GaussianNetwork) -> "Chosen":
+        """Any step in the parameters of a node of variance 0 would contradict its observations."""
+        is_noisy = ~network.graph.mask(network.exact)
+        return Chosen(*map(np.logical_and, self, (is_noisy, is_noisy[network.graph.children], is_noisy)))
+
 
 def _mask(graph: Graph, kind: str, choice: Any) -> Bool[np.ndarray, " all"]:
     is_edge = kind == "coefficients"
@@ -76,11 +81,8 @@ class NetworkFrom(Fixed):
 
     @classmethod
     def of(cls, network: GaussianNetwork, learn: Learn, units: Units | None = None) -> Self:
-        """A node of variance 0 is left as it is: any change to it would contradict its observations."""
-        is_noisy = ~network.graph.mask(network.exact)
-        may_change = is_noisy, is_noisy[network.graph.children], is_noisy
-        chosen = zip(Chosen.of(network.graph, learn), may_change, strict=True)
-        places = tuple(np.flatnonzero(first & second).astype(np.int32) for first, second in chosen)
+        chosen = Chosen.of(network.graph, learn).without_exact(network)
+        places = tuple(np.flatnonzero(mask).astype(np.int32) for mask in chosen)
         return cls(network, *jax.device_put((places, units)))
 
     def origin(self) -> Changes:
