@@ -26,8 +26,9 @@ def precision(request):
 
 
 @pytest.fixture
-def command(capsys):
+def command(capsys, monkeypatch):
     """Runs `pgmjax` and returns its status, standard output and standard error."""
+    monkeypatch.setenv("PGMJAX_PROGRESS", "0")  # it would appear only when the machine is busy
 
     def run(*arguments):
         status = main([str(argument) for argument in arguments])
