@@ -22,12 +22,17 @@ if TYPE_CHECKING:
     from .hinge._projected_gradient import ProjectedGradient as ProjectedGradient
     from .hinge._solution import Solution as Solution
     from .hinge._stack import stack as stack
+    from .lifted._evidence import LiftedEvidence as LiftedEvidence
+    from .lifted._joint import LiftedGaussian as LiftedGaussian
+    from .lifted._network import LiftedNetwork as LiftedNetwork
+    from .lifted._potentials import RelationalNormal as RelationalNormal
+    from .lifted._relational import RelationalModel as RelationalModel
     from .psl._evaluators import Evaluator as Evaluator
     from .psl._grounding import Grounding as Grounding
     from .psl._program import Program as Program
     from .psl._project import Project as Project
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names load on first use: the numeric core needs no DuckDB, and grounding needs no JAX.
 _MODULES = {
@@ -39,11 +44,16 @@ _MODULES = {
     "Grounding": "psl._grounding",
     "HingeMRF": "hinge._mrf",
     "InputError": "_errors",
+    "LiftedEvidence": "lifted._evidence",
+    "LiftedGaussian": "lifted._joint",
+    "LiftedNetwork": "lifted._network",
     "Linear": "gaussian._definition",
     "Program": "psl._program",
     "ProgramWarning": "_errors",
     "Project": "psl._project",
     "ProjectedGradient": "hinge._projected_gradient",
+    "RelationalModel": "lifted._relational",
+    "RelationalNormal": "lifted._potentials",
     "Solution": "hinge._solution",
     "SolveError": "_errors",
     "Status": "_status",

@@ -1,8 +1,11 @@
 """Reading text files, and writing them whole or not at all."""
 
+import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ._errors import InputError
 
@@ -17,6 +20,19 @@ def read_text(path: FilePath) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_json(path: FilePath) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(members := dict(pairs)) < len(pairs):
+            twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+            raise InputError(f"{path}: the name {twice!r} appears twice")
+        return members
+
+    try:
+        return json.loads(read_text(path), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: line {error.lineno}: not JSON: {error.msg}") from None
 
 
 def write_texts(texts: Mapping[Path, str]) -> None:

@@ -20,6 +20,9 @@ from .gaussian._learnable import Changes
 from .gaussian._network import GaussianNetwork
 from .gaussian._rows import Table, as_cells
 from .hinge._learnable import LogFactors
+from .lifted._estimation import Observations, is_evidence
+from .lifted._learnable import LiftedFrom
+from .lifted._model import Evidence, LiftedModel
 
 # A model's own parameters are few and of order 1, so they take long steps. A neural network's cannot.
 ADAM = optax.partition(
@@ -44,12 +47,13 @@ def fit(
     """Minimise `loss(model, data)` plus a pull towards the starting parameters.
 
     Args:
-        model: A `HingeMRF` or a `GaussianNetwork`, or with `loss`, any pytree that `partition` takes.
+        model: Any of this library's models, or with `loss`, any pytree that `partition` takes.
         data: For a `HingeMRF`, the truth: NaN marks a latent target. A stack also takes a list of truths.
-            For a `GaussianNetwork`, rows: NaN marks a missing cell.
-        loss: By default `losses.squared_error`, or for a network `losses.negative_log_likelihood`. If it
+            For a `GaussianNetwork`, rows: NaN marks a missing cell. For a lifted model, evidence.
+        loss: By default `losses.squared_error`, or for a Gaussian `losses.negative_log_likelihood`. If it
             has a keyword `solve`, it gets a `map_state` that starts from the last step's solution.
-        optimizer: Any optax optimiser; by default L-BFGS for a network's likelihood, and else Adam.
+        optimizer: Any optax optimiser; by default Adam, but for a network's likelihood L-BFGS, and for a
+            lifted model's Newton's method.
         learn: Which parameters to learn, as in `partition`.
         regularization: The cost of each squared parameter. A `HingeMRF`'s default falls with the labels.
         max_steps: When to stop regardless: by default 300, or 2,000 for a network's likelihood.
@@ -60,7 +64,10 @@ def fit(
     Raises:
         SolveError: If a solve fails, or the loss or its gradient is not finite.
     """
-    by_likelihood = isinstance(model, GaussianNetwork) and loss in (None, losses.negative_log_likelihood)
+    by_likelihood = isinstance(model, GaussianNetwork | LiftedModel) and loss in (
+        None,
+        losses.negative_log_likelihood,
+    )
     steps, gain = (2000, 1e-8) if by_likelihood else (300, 2e-4)
     stopping = Stopping(
         steps if max_steps is None else max_steps, gain if tolerance is None else tolerance, patience
@@ -75,10 +82,14 @@ def fit(
         )
     if not isinstance(optimizer, optax.GradientTransformation | None):
         raise InputError(f"expected an optimiser, such as `optax.adam(0.1)`; found {optimizer!r}")
+    if by_likelihood and isinstance(model, LiftedModel):
+        return _fit_lifted(model, data, optimizer, learn, regularization, stopping)
     if by_likelihood:
         return _fit_network(model, data, optimizer or LBFGS, learn, regularization, stopping)
     if isinstance(model, GaussianNetwork) and hasattr(data, "columns"):  # a frame cannot pass through `jit`
         data, _ = as_cells(model.graph.names, data, model.variances.dtype)
+    if isinstance(model, LiftedModel) and is_evidence(model, data):  # nor can gaps and positions
+        data = model.evidence(data)
     params, rest = partition(model, learn=learn)
     objective = Objective.of(model, rest, data, loss, regularization)
     if not sum(map(np.size, jax.tree.leaves(params))):
@@ -103,6 +114,26 @@ def _fit_network(
         objective = Objective.of(network, rest, rows, losses.negative_log_likelihood, regularization)
         result = train(objective, optimizer, rest.origin(), stopping)
     return result._replace(model=sample.as_given(result.model))
+
+
+def _fit_lifted(
+    model: LiftedModel,
+    evidence: Evidence,
+    optimizer: optax.GradientTransformation | None,
+    learn: Learn,
+    regularization: float | None,
+    stopping: Stopping,
+) -> FitResult:
+    with jax.enable_x64(True):
+        observations = Observations(model, evidence, learn)
+        if optimizer is None and not regularization:
+            parameters, values, status = observations.most_likely(*stopping)
+        else:
+            rest, planned = LiftedFrom.of(observations.model, learn), observations.evidence.on_device()
+            objective = Objective.of(model, rest, planned, losses.negative_log_likelihood, regularization)
+            fitted, values, status = train(objective, optimizer or LBFGS, rest.origin(), stopping)
+            parameters = fitted.precise_parameters
+    return FitResult(observations.as_given(parameters), np.array(values), status)
 
 
 def _kind(node: Any) -> str:

@@ -11,6 +11,8 @@ from .gaussian._learnable import NetworkFrom
 from .gaussian._network import GaussianNetwork
 from .hinge._learnable import WeightsFrom
 from .hinge._mrf import HingeMRF
+from .lifted._learnable import LiftedFrom
+from .lifted._model import LiftedModel
 
 
 def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
@@ -23,7 +25,8 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
         model: A model, or a pytree that holds models beside other things, such as a neural network, whose
             floating-point arrays are all parameters.
         learn: Maps kinds of parameters to `True`, `False`, a mask, or those to learn: positions of "weights",
-            names for "intercepts" and "variances", and edges for "coefficients". Other kinds stay fixed.
+            names for "intercepts" and "variances", and edges for "coefficients". A relational model has
+            "shifts" and "variances", by position. Other kinds stay fixed.
     """
 
     def rest_of(node: Any) -> Any:
@@ -31,6 +34,8 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
             return WeightsFrom(node, learn)
         if isinstance(node, GaussianNetwork):
             return NetworkFrom.of(node, learn)
+        if isinstance(node, LiftedModel):
+            return LiftedFrom.of(node, learn)
         return None if eqx.is_inexact_array(node) else node
 
     def params_of(node: Any, rest: Any) -> Any:
@@ -65,7 +70,7 @@ def is_own(node: Any) -> bool:
 
 
 def _is_model(node: Any) -> bool:
-    return isinstance(node, HingeMRF | GaussianNetwork)
+    return isinstance(node, HingeMRF | GaussianNetwork | LiftedModel)
 
 
 def _is_rest(node: Any) -> bool:

@@ -13,12 +13,12 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from .gaussian._network import GaussianNetwork
-from .gaussian._rows import Table
 from .hinge._map_state import map_state
 from .hinge._mrf import HingeMRF, State
 from .hinge._pseudo_likelihood import conditional_surprises
 from .hinge._solution import Solution
 from .hinge._truth import as_truth
+from .lifted._model import LiftedModel
 
 __all__ = [
     "cross_entropy",
@@ -40,8 +40,10 @@ LEAST_PROBABILITY = 1e-4
 """MAP states reach 0 and 1 exactly, and the solver cannot tell those from anything this close."""
 
 
-def negative_log_likelihood(network: GaussianNetwork, rows: Table, *, throw: bool = True) -> _Loss:
-    """The mean over the rows, in nats, with unobserved cells integrated out."""
+def negative_log_likelihood(
+    network: GaussianNetwork | LiftedModel, rows: Any, *, throw: bool = True
+) -> _Loss:
+    """The mean over the rows or the batch of evidence, in nats, with unobserved cells integrated out."""
     if throw:
         return -network.log_prob(rows).mean()
     value, status = network.log_prob(rows, throw=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -48,13 +48,17 @@ def numbers(values: Any, what: str) -> Float[Array | np.ndarray, "*shape"]:
     with numbers_expected(what):
         if isinstance(values, list | tuple) and _holds_tracers(values):
             return jnp.asarray(values)
-        if hasattr(values, "iloc") and values.ndim == 1 and values.dtype == object:
-            values = values.to_numpy(na_value=np.nan)
+        if _is_series_of_objects(values):
+            values = cast(Any, values).to_numpy(na_value=np.nan)
         if isinstance(values, np.ma.MaskedArray):
             values = np.ma.filled(values.astype(float), np.nan)
         if (array := np.asarray(values)).dtype.kind in "cmM":
             raise TypeError(f"found {array.dtype}")
         return array if array.dtype.kind == "f" else np.asarray(values, float)
+
+
+def _is_series_of_objects(values: Any) -> bool:
+    return hasattr(values, "iloc") and values.ndim == 1 and values.dtype == object
 
 
 def _holds_tracers(values: Sequence[Any]) -> bool:

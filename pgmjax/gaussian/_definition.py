@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,22 +19,33 @@ from ._names import Name, Names, listed
 
 @dataclass(frozen=True)
 class Linear:
-    """A node that is `intercept`, plus each parent times its coefficient, plus noise of this `variance`."""
+    """A node that is `intercept`, plus each parent times its coefficient, plus noise of this `variance`.
+
+    In a `LiftedNetwork`, `aggregate` says how a parent's several instances count.
+    """
 
     intercept: ArrayLike = 0.0
     parents: Mapping[Name, ArrayLike] = field(default_factory=dict)
     _: KW_ONLY
     variance: ArrayLike
+    aggregate: Literal["sum", "mean"] = "sum"
+
+
+def check_nodes(nodes: Any) -> None:
+    if not isinstance(nodes, Mapping):
+        raise InputError(f"expected a mapping from names to `Linear` nodes; found {type(nodes).__name__}")
+    for name, node in nodes.items():
+        if not isinstance(node, Linear) or not isinstance(node.parents, Mapping):
+            raise InputError(f"{name!r} needs a `Linear(intercept, {{parent: coefficient}}, variance=...)`")
+        if node.aggregate not in ("sum", "mean"):
+            raise InputError(f'the aggregate of {name!r} is "sum" or "mean"; found {node.aggregate!r}')
 
 
 def from_nodes(nodes: Mapping[Name, Linear]) -> tuple[Graph, tuple[list[Any], ...]]:
     """The graph, and the intercepts, coefficients and variances as they are given."""
-    if not isinstance(nodes, Mapping):
-        raise InputError(f"expected a mapping from names to `Linear` nodes; found {type(nodes).__name__}")
+    check_nodes(nodes)
     names, parents, children, coefficients = Names(tuple(nodes)), [], [], []
     for child, (name, node) in enumerate(nodes.items()):
-        if not isinstance(node, Linear) or not isinstance(node.parents, Mapping):
-            raise InputError(f"{name!r} needs a `Linear(intercept, {{parent: coefficient}}, variance=...)`")
         for parent, coefficient in node.parents.items():
             parents.append(names.named(parent, f"parent of {name!r}"))
             children.append(child)
@@ -75,12 +86,10 @@ def _nodes(values: ArrayLike, what: str, size: int) -> Nodes:
     return nodes
 
 
-def checked_values(graph: Graph, kind: str, values: Any) -> Array | np.ndarray:
+def checked_values(names: Names, children: Nodes, kind: str, values: Any) -> Array | np.ndarray:
     """The "intercept", "coefficient" or "variance" of each node or edge. One number stands for all."""
-    owners = graph.children if kind == "coefficient" else np.arange(graph.size)
-    values = numbers(
-        values if kind == "coefficient" else _in_order(graph.names, values, kind), f"the {kind}s"
-    )
+    owners = children if kind == "coefficient" else np.arange(len(names))
+    values = numbers(values if kind == "coefficient" else _in_order(names, values, kind), f"the {kind}s")
     if values.shape not in ((), owners.shape):
         hint = ". For a batch of networks, use `jax.vmap`" * (values.shape[-1:] == owners.shape)
         raise InputError(f"expected {len(owners):,} {kind}(s); found shape {values.shape}{hint}")
@@ -89,7 +98,7 @@ def checked_values(graph: Graph, kind: str, values: Any) -> Array | np.ndarray:
     values = np.broadcast_to(np.array(values), owners.shape)
     if len(bad := np.flatnonzero(~np.isfinite(values) | ((values < 0) & (kind == "variance")))):
         rule = "finite and not negative" if kind == "variance" else "finite"
-        nodes = graph.names.describe(np.unique(owners[bad]))
+        nodes = names.describe(np.unique(owners[bad]))
         raise InputError(f"a {kind} must be {rule}; found {values[bad[0]]:g} for {nodes}")
     return values
 

@@ -35,6 +35,8 @@ class Fault(IntEnum):
     missing = 7
     infinite = 8
     parameter = 9
+    unplanned_gap = 10
+    resized = 11
 
 
 _MEANINGS = {
@@ -66,6 +68,14 @@ _MEANINGS = {
     Fault.parameter: (
         Status.invalid_input,
         "the parameters of {} must be finite, and a variance must not be negative",
+    ),
+    Fault.unplanned_gap: (
+        Status.invalid_input,
+        "the value of {} is NaN, but was planned as observed. Give `evidence` its gaps outside `jit`",
+    ),
+    Fault.resized: (
+        Status.invalid_input,
+        "this was compiled for other domain sizes. Pass the model through `with_domains` outside `jit`",
     ),
 }
 

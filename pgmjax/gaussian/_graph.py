@@ -1,8 +1,8 @@
 """A network's structure. It lives on the host, and works out each of its plans when that is first needed."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -12,16 +12,15 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from .._errors import InputError, some_of
+from .._kept import Kept
 from ._elimination.ordering import rounds
 from ._elimination.plan import Plan, make_plan
 from ._elimination.remaining import Nodes
 from ._elimination.steps import Stored, in_steps
 from ._names import Name, Names
 
-Kept = TypeVar("Kept")
+Tree = TypeVar("Tree")
 
-MOST_KEPT = 16
-"""Plans and derived graphs, for each graph."""
 FEW_EXACT = 32
 """With no more nodes of variance 0, one plan serves whichever of them are observed."""
 
@@ -48,7 +47,7 @@ class Graph:
             raise InputError("a network needs at least one node")
         self.names, self.size = names, len(names)
         self.parents, self.children = parents.astype(np.int32), children.astype(np.int32)
-        self._kept: dict[Hashable, Any] = {}
+        self.kept = Kept()  # plans and derived graphs
         self._check_simple()
         self._check_acyclic()
 
@@ -81,13 +80,6 @@ class Graph:
                     depth[node] = depth[parent] + 1
         level = np.array(depth)[self.children] - 1
         return on_device(in_steps(np.bincount(level), [np.argsort(level)], [len(level)], self.size)[0])
-
-    def kept(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
-        if key not in self._kept:
-            if len(self._kept) >= MOST_KEPT:
-                self._kept.pop(next(iter(self._kept)), None)
-            self._kept[key] = make()
-        return self._kept[key]
 
     def wiring(self, exact: Nodes, observable: Callable[[], Nodes]) -> Wiring:
         """For evidence on some of the `observable` nodes, when those in `exact` have variance 0."""
@@ -146,7 +138,7 @@ class Graph:
             raise InputError(f"the edges form a cycle: {route}")
 
 
-def on_device(tree: Kept) -> Kept:
+def on_device(tree: Tree) -> Tree:
     """Real arrays even during a trace, so that they can be kept."""
     with eval_context():
         return jax.device_put(tree)

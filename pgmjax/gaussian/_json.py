@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .._files import FilePath, read_text, write_texts
+from .._files import FilePath, read_json, write_texts
 from ._definition import Linear
 from ._graph import Graph
 from ._names import Name, Names
@@ -17,10 +17,7 @@ INTERCEPT = "(Intercept)"
 
 def read_nodes(path: FilePath) -> dict[Name, Linear]:
     """Raises an `InputError` that leaves naming the file to the caller, unless it cannot be read."""
-    try:
-        document = json.loads(read_text(path), object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise InputError(f"line {error.lineno}: not JSON: {error.msg}") from None
+    document = read_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("cpds"), dict):
         raise InputError('expected an object with "nodes", "arcs" and "cpds", as pgmpy writes it')
     cpds, labels = document["cpds"], _as_list(document.get("nodes", list(document["cpds"])))
@@ -67,12 +64,6 @@ def _number(value: Any, what: str) -> float:
     if len(values := _as_list(value)) != 1 or type(values[0]) not in (int, float):
         raise InputError(f"{what} must be one number; found {json.dumps(value)[:60]}")
     return values[0]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
-        Names([key for key, _ in pairs])
-    return members
 
 
 def write(

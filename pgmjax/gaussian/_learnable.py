@@ -1,6 +1,6 @@
 """A Gaussian network's numbers as unconstrained parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -35,7 +35,10 @@ class Chosen(NamedTuple):
                 'a GaussianNetwork learns "intercepts", "coefficients" and "variances", '
                 f'as in learn={{"intercepts": ["A"], "variances": True}}; found {learn!r}'
             )
-        return cls(*(_mask(graph, kind, learn.get(kind, False)) for kind in cls._fields))
+        named = any(not isinstance(item, bool) for item in listed(learn.get("coefficients", False)))
+        edges = Names(graph.named_edges if named else range(len(graph.parents)))  # naming a million is slow
+        owners = zip(cls._fields, (graph.names, edges, graph.names), strict=True)
+        return cls(*(mask_of(names, kind, learn.get(kind, False)) for kind, names in owners))
 
     def without_exact(self, network: GaussianNetwork) -> "Chosen":
         """Any step in the parameters of a node of variance 0 would contradict its observations."""
@@ -43,18 +46,14 @@ class Chosen(NamedTuple):
         return Chosen(*map(np.logical_and, self, (is_noisy, is_noisy[network.graph.children], is_noisy)))
 
 
-def _mask(graph: Graph, kind: str, choice: Any) -> Bool[np.ndarray, " all"]:
-    is_edge = kind == "coefficients"
-    size, items = len(graph.parents) if is_edge else graph.size, listed(choice)
+def mask_of(owners: Names, kind: str, choice: Any) -> Bool[np.ndarray, " all"]:
+    size, items = len(owners), listed(choice)
     if items and all(isinstance(item, bool) for item in items):
         if np.shape(choice) not in ((), (size,)):
             raise InputError(f"`learn` needs a mask of {size:,} {kind}; found {len(items):,}")
         return np.broadcast_to(np.array(items), size)
-    if is_edge:
-        items = [tuple(item) if isinstance(item, list) else item for item in items]
-    places = (
-        Names(graph.named_edges).positions(items, "edge") if is_edge else graph.names.positions(items, "node")
-    )
+    items = [tuple(item) if isinstance(item, list) else item for item in items]
+    places = owners.positions(items, "edge" if kind == "coefficients" else "node")
     return np.bincount(places, minlength=size) > 0
 
 
@@ -64,6 +63,23 @@ class Changes(Free):
     intercepts: Float[Array, " intercepts"]
     coefficients: Float[Array, " coefficients"]
     variances: Float[Array, " variances"]
+
+    @classmethod
+    def none(cls, chosen: Sequence[Array], dtype: np.dtype) -> Self:
+        return cls(*(jax.device_put(np.zeros(len(part), dtype)) for part in chosen))
+
+    def spread(self, parameters: Sequence[Array], chosen: Sequence[Array]) -> list[Array]:
+        """For all the parameters, with 0 for those that are not chosen."""
+        parts = zip(parameters, chosen, jax.tree.leaves(self), strict=True)
+        return [add_at(len(whole), places, part.astype(whole.dtype)) for whole, places, part in parts]
+
+
+def scaled_variances(variances: Array, logs: Array) -> Array:
+    limits, factors = (
+        jnp.finfo(variances.dtype),
+        jnp.exp(jnp.clip(logs, -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR)),
+    )
+    return jnp.where(variances > 0, jnp.clip(variances * factors, limits.tiny, limits.max), 0)
 
 
 class Units(NamedTuple):
@@ -86,9 +102,7 @@ class NetworkFrom(Fixed):
         return cls(network, *jax.device_put((places, units)))
 
     def origin(self) -> Changes:
-        return Changes(
-            *(jax.device_put(np.zeros(len(part), self.network.variances.dtype)) for part in self.chosen)
-        )
+        return Changes.none(self.chosen, self.network.variances.dtype)
 
     def combine(self, params: Changes) -> GaussianNetwork:
         return _changed(self, params)
@@ -96,18 +110,14 @@ class NetworkFrom(Fixed):
 
 @eqx.filter_jit
 def _changed(rest: NetworkFrom, changes: Changes) -> GaussianNetwork:
-    network, limits = rest.network, jnp.finfo(rest.network.variances.dtype)
-    parts = zip(jax.tree.leaves(network), rest.chosen, jax.tree.leaves(changes), strict=True)
-    shift, slope, logs = (
-        add_at(len(whole), places, part.astype(whole.dtype)) for whole, places, part in parts
-    )
+    network = rest.network
+    shift, slope, logs = changes.spread(jax.tree.leaves(network), rest.chosen)
     if rest.units:
         slope *= rest.units.coefficients
         turned = add_at(len(shift), network.graph.edges.children, slope * rest.units.pivots)
         shift = shift * rest.units.intercepts - turned
-    variances = network.variances * jnp.exp(jnp.clip(logs, -LARGEST_LOG_FACTOR, LARGEST_LOG_FACTOR))
     return network.with_parameters(
         intercepts=network.intercepts + shift,
         coefficients=network.coefficients + slope,
-        variances=jnp.where(network.variances > 0, jnp.clip(variances, limits.tiny, limits.max), 0),
+        variances=scaled_variances(network.variances, logs),
     )

@@ -143,7 +143,7 @@ class GaussianNetwork(Module):
         fields = dict(vars(self))
         for kind, values in zip(KINDS, (intercepts, coefficients, variances), strict=True):
             if values is not None:
-                values = definition.checked_values(self.graph, kind, values)
+                values = definition.checked_values(self.graph.names, self.graph.children, kind, values)
                 fields["_digits"] = fields["_digits"].replaced(KINDS.index(kind), values)
                 fields[f"{kind}s"] = definition.stored(values, kind, self._dtype)
                 if kind == "variance" and not is_traced(values):
@@ -219,7 +219,10 @@ class GaussianNetwork(Module):
         dtype: np.dtype | None = None,
     ) -> "GaussianNetwork":
         dtype = dtype or float_type(*parameters)
-        values = [definition.checked_values(graph, *pair) for pair in zip(KINDS, parameters, strict=True)]
+        values = [
+            definition.checked_values(graph.names, graph.children, *pair)
+            for pair in zip(KINDS, parameters, strict=True)
+        ]
         if exact is None:
             exact = np.zeros(0) if is_traced(values[2]) else np.flatnonzero(values[2] == 0)
         arrays = {

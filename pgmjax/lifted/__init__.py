@@ -1,0 +1,1 @@
+"""Gaussian models over domains of objects, solved without grounding them."""

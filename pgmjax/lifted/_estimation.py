@@ -1,0 +1,178 @@
+"""A lifted model with evidence to fit it to: its loss, with the slope and the curvature."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._errors import InputError
+from .._learnable import Learn
+from .._newton import Local, minimise
+from .._status import Status
+from .._xla import is_traced, take
+from ..gaussian._equations import Parameters
+from ..gaussian._faults import Code
+from ._inference import Options, by_row, rows_of
+from ._learnable import chosen_in
+from ._model import Call, Evidence, LiftedModel
+from ._planning import Question
+from ._scattered import Posterior, Scattered
+from ._strata import Numbers
+from ._symmetric import Contrasts, Symmetric
+
+Vector = Float[np.ndarray, " parameters"]
+
+
+def is_evidence(model: LiftedModel, data: Any) -> bool:
+    """Whether the data of a user's own loss are keyed by this model's atoms."""
+    names = {atom.name for atom in model._structure.atoms}
+    return isinstance(data, Mapping) and all(str(key).partition("(")[0].strip() in names for key in data)
+
+
+class Observations:
+    """In float64, which must be enabled while it lasts."""
+
+    def __init__(self, model: LiftedModel, evidence: Evidence, learn: Learn):
+        if is_traced((model, list(evidence.values()) if isinstance(evidence, Mapping) else evidence)):
+            raise InputError(
+                "`fit` runs on the host, outside `jit`, `vmap` and `grad`; inside, use `log_prob`"
+            )
+        self._given, self._start = model, model.precise_parameters
+        self.model = model._rebuilt(self._start, np.dtype(float))
+        self._call = Call(self.model, evidence)
+        self.evidence = self._call.evidence
+        if not (self.evidence.pattern.count and np.prod(self.evidence.batch)):
+            raise InputError("there is nothing to learn from: no cell is observed")
+        self._chosen = np.flatnonzero(np.concatenate(self._movable(learn)))
+        if not len(self._chosen):
+            raise InputError("there is nothing to learn: `learn` leaves no parameter free")
+        self._may_contradict = not self._start[2].all() or any(
+            each.quantity.summed for each in self.evidence.pattern.observed
+        )
+        if self._may_contradict or not self.evidence.is_usable():
+            self.model.log_prob(
+                self.evidence
+            )  # raises what a step could only report as a loss that is not finite
+
+    def _movable(self, learn: Learn) -> list[np.ndarray]:
+        """A variance of 0 stays, and so does all that an observed atom with that variance would contradict."""
+        structure, is_noisy = self.model._structure, self._start[2] > 0
+        observed = {cells.quantity for cells in self.evidence.pattern.observed}
+        is_free = is_noisy | [factor.terms[0].quantity not in observed for factor in structure.factors]
+        by_edge = (
+            np.repeat(is_free, [len(factor.terms) - 1 for factor in structure.factors])
+            if structure.is_directed
+            else True
+        )
+        return list(map(np.logical_and, chosen_in(self.model, learn), (is_free, by_edge, is_noisy)))
+
+    def as_given(self, parameters: Sequence[np.ndarray]) -> LiftedModel:
+        """In the precision of the given model."""
+        return self._given._rebuilt(parameters)
+
+    def most_likely(
+        self, max_steps: int, tolerance: float, patience: int
+    ) -> tuple[list[np.ndarray], list[float], Status]:
+        whole, chosen = np.concatenate(self._start), self._chosen
+        ends = np.cumsum([len(part) for part in self._start])[:-1]
+        question = self._call.planned("density", (), lambda: (None, []))[1].question
+        measure, rows = self._measure(question), np.prod(self.evidence.batch)
+
+        def parameters(values: Vector) -> list[np.ndarray]:
+            whole[chosen] = values
+            return np.split(whole.copy(), ends)
+
+        def local(values: Vector) -> Local:
+            loss, slopes, curvature = jax.device_get(measure(Parameters(*parameters(values))))
+            return Local(
+                float(loss) / rows, slopes[chosen] / rows, None if curvature is None else curvature / rows
+            )
+
+        if not np.isfinite((first := local(whole[chosen])).loss):
+            self.model.log_prob(self.evidence)
+        is_offset, is_variance = chosen < ends[0], chosen >= ends[1]
+        best, losses, status = minimise(
+            local, whole[chosen], first, is_offset, is_variance, max_steps, tolerance, patience
+        )
+        if self._may_contradict:
+            self.model._rebuilt(parameters(best)).log_prob(self.evidence)
+        return parameters(best), losses, status
+
+    def _measure(self, question: Question) -> Any:
+        sizes, method, batch = self.model._sizes, question.method, self.evidence.batch
+        if isinstance(method, Scattered):
+            options, values = (
+                Options(batch, self.evidence.pattern.varies, False, jnp.finfo(float)),
+                self.evidence.on_device().values,
+            )
+            directions = jax.device_put(np.eye(sum(map(len, self._start)))[self._chosen])
+            return lambda parameters: _by_sites(
+                Numbers(parameters, sizes), question, values, directions, options=options
+            )
+        table = self.evidence.table().reshape(-1, self.evidence.pattern.given).astype(float, copy=False)
+        contrasts = method.shapes.contrasts(
+            table if method.order is None else table[:, np.asarray(method.order)], np
+        )
+        data = jax.device_put((list(map(_compressed, contrasts)), np.float64(len(table))))
+        return lambda parameters: _by_strata(Numbers(parameters, sizes), method, *data)
+
+
+def _compressed(contrasts: Float[np.ndarray, "rows blocks copies"]) -> Float[np.ndarray, "1 blocks blocks"]:
+    """A few copies with the same sums of squares and products."""
+    count = contrasts.shape[1]
+    tall = contrasts.swapaxes(1, 2).reshape(-1, count)
+    root = np.linalg.norm(tall, keepdims=True) if count == 1 else np.linalg.qr(tall, mode="r")
+    return np.pad(root, ((0, count - len(root)), (0, 0))).T[None]
+
+
+@jax.jit
+def _by_strata(
+    numbers: Numbers, method: Symmetric, contrasts: Contrasts, rows: Array
+) -> tuple[Array, Array, None]:
+    """This is so quick that differences of slopes can stand in for the curvature."""
+
+    def loss(parameters: Parameters) -> Array:
+        posterior = method.given(numbers._replace(parameters=parameters))
+        return (rows * posterior.log_volume + posterior.distance(contrasts).sum()) / 2
+
+    value, slopes = jax.value_and_grad(loss)(numbers.parameters)
+    return value, jnp.concatenate(slopes), None
+
+
+@jax.jit(static_argnames="options")
+def _by_sites(
+    numbers: Numbers, question: Question, values: Sequence[Array], directions: Array, *, options: Options
+) -> tuple[Array, Array, Array]:
+    """The curvature is the average information, which takes one more solve for each parameter."""
+    method: Any = question.method
+    ends = np.cumsum([len(part) for part in numbers.parameters])[:-1]
+
+    def change(direction: Array) -> Any:
+        tangent = Parameters(*jnp.split(direction, ends))
+        return jax.jvp(
+            lambda at: method.components(numbers._replace(parameters=at)), (numbers.parameters,), (tangent,)
+        )[1]
+
+    changes = jax.vmap(change)(directions)
+
+    def answer(posterior: Posterior, rows: Array) -> tuple[tuple[Array, Array], Code]:
+        weighted = jax.lax.stop_gradient(posterior.weighted(posterior.deviations(rows)))
+        spreads = jax.vmap(method.covariance_times, (0, None), 2)(changes, weighted) / np.sqrt(2)
+        shifts = take(changes.means.T, method.touches.members)[:, None] * np.sqrt(len(rows))
+        moves = jnp.concatenate([spreads, shifts], 1)
+        solved = posterior.weighted(moves.reshape(len(moves), -1)).reshape(moves.shape)
+        information = jnp.einsum("cri,crj->ij", moves, solved, precision="highest")
+        return (-posterior.log_prob(rows), jax.lax.stop_gradient(information)[None]), jnp.zeros((), np.int32)
+
+    def loss(parameters: Parameters) -> tuple[Array, Array]:
+        rows = rows_of(question, values, options.batch)
+        (each, information), code = by_row(
+            answer, numbers._replace(parameters=parameters), question, rows, options
+        )
+        return jnp.where(code.any(), jnp.nan, each.sum()), information.sum(0)
+
+    (value, information), slopes = jax.value_and_grad(loss, has_aux=True)(numbers.parameters)
+    return value, jnp.concatenate(slopes), information

@@ -1,0 +1,164 @@
+"""Evidence as users give it, read into a pattern and arrays of values."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._errors import InputError
+from .._kept import Kept
+from .._xla import is_traced, to_device
+from ..gaussian._arrays import in_type, named_columns, numbers, shape_of, stack
+from ..gaussian._module import Module
+from ..gaussian._names import Names
+from ._cells import Cells, all_of, cells_of, column_of, framed_cells, is_frame, listed_cells
+from ._domains import Extent
+from ._pattern import Pattern, Source
+from ._structure import Selection, Structure
+
+Values = Float[Array | np.ndarray, "*batch cells"]
+
+MOST_REMEMBERED = 2**17
+"""Up to this many values, a pattern is recognised when it comes again."""
+
+_patterns = Kept()
+
+
+class LiftedEvidence(Module):
+    """Evidence whose pattern is planned, from a model's `evidence`. Its values are its only leaves.
+
+    Attributes:
+        values: Those of the ground atoms side by side, and then those of each other entry.
+    """
+
+    values: tuple[Values, ...]
+    pattern: Pattern = eqx.field(static=True, repr=False)
+
+    def with_values(self, values: Mapping[str, Any]) -> "LiftedEvidence":
+        """Other values, which may be traced, for some of the same entries. Gaps stay where they were."""
+        sources, arrays, dtype = self.pattern.sources, list(self.values), self.values[0].dtype
+        keys, ground = Names([source.text for source in sources]), len(sources) - len(arrays) + 1
+        singles = {}
+        for text, entry in _entries(values).items():
+            if (number := keys.named(text, "entry of the evidence")) < ground:
+                singles[number] = entry
+                continue
+            if isinstance(entry, tuple) or is_frame(entry):
+                raise InputError(f"{text}: `with_values` takes only the values, in the order first given")
+            arrays[number - ground + 1] = _flattened(entry, sources[number].cells.shape, text, dtype)
+        if singles:
+            places = np.array(list(singles))
+            new = stack({sources[at].text: singles[at] for at in singles}, places, ground, dtype)
+            arrays[0] = jnp.where(np.isin(np.arange(ground), places), new, arrays[0])
+        return LiftedEvidence._assembled(values=tuple(arrays), pattern=self.pattern).on_device()
+
+    def on_device(self) -> "LiftedEvidence":
+        values = tuple(to_device(each, each.dtype) for each in self.values)
+        return LiftedEvidence._assembled(values=values, pattern=self.pattern)
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        shapes = {each.shape[:-1] for each in self.values}
+        return shapes.pop() if len(shapes) == 1 else shape_of(*shapes, what="the batches of the evidence")
+
+    def table(self) -> Float[np.ndarray, "*batch given"]:
+        """All the values, on the host."""
+        batch = self.batch
+        return np.concatenate([np.broadcast_to(each, (*batch, each.shape[-1])) for each in self.values], -1)
+
+    def is_usable(self) -> bool:
+        table = self.table()
+        gaps = np.isnan(table).sum(-1) if not self.pattern.varies else 0
+        return not (np.isinf(table).any() or np.any(gaps > self.pattern.given - self.pattern.count))
+
+    def describe_first(self, is_bad: Callable[[np.ndarray], np.ndarray], row: tuple[int, ...]) -> str:
+        """The first observed cell with such a value. The `row` may begin with axes that the batch lacks."""
+        places, values = np.concatenate(self.pattern.places), self.table()[row[len(row) - len(self.batch) :]]
+        return self.pattern.describe(places[is_bad(values[places]).argmax()])
+
+
+def read(evidence: Any, structure: Structure, extent: Extent, dtype: np.dtype) -> LiftedEvidence:
+    if isinstance(evidence, LiftedEvidence):
+        evidence.pattern.check_fits(structure, extent)
+        return evidence
+    singles, ground, bulk, arrays = {}, [], [], []
+    for text, entry in _entries(evidence).items():
+        if not (selection := structure.select(text, extent)).free:
+            singles[text] = entry
+            ground.append((text, cells_of(selection, [])))
+            continue
+        cells, values = _cells_and_values(selection, entry, extent, text)
+        bulk.append((text, cells))
+        arrays.append(_flattened(values, cells.shape, text, dtype))
+    arrays.insert(0, stack(singles, np.arange(len(singles)), len(singles), dtype))
+    masks, varies = zip(*map(_seen, arrays), strict=True)
+    apart = [None if masks[0] is None or masks[0][at] else masks[0][at : at + 1] for at in range(len(ground))]
+    sources = [Source(*entry, seen) for entry, seen in zip(ground + bulk, [*apart, *masks[1:]], strict=True)]
+
+    def make() -> Pattern:
+        return Pattern(sources, any(varies), structure, extent)
+
+    is_small = sum(each.shape[-1] for each in arrays) <= MOST_REMEMBERED
+    key = structure, extent.domains, any(varies), *map(_fingerprint, sources if is_small else [])
+    return LiftedEvidence._assembled(
+        values=tuple(arrays), pattern=_patterns(key, make) if is_small else make()
+    )
+
+
+def _entries(evidence: Any) -> Mapping[Any, Any]:
+    if (entries := named_columns({} if evidence is None else evidence)) is None:
+        raise InputError(
+            f"evidence maps atoms to values, as in {{'R(3)': 1.5}}; found {type(evidence).__name__}"
+        )
+    return entries
+
+
+def _cells_and_values(selection: Selection, entry: Any, extent: Extent, text: str) -> tuple[Cells, Any]:
+    if isinstance(entry, tuple):
+        return listed_cells(selection, entry[:-1], extent, text), entry[-1]
+    if is_frame(entry):
+        return framed_cells(selection, entry, extent, text), column_of(entry, "value", text)
+    if hasattr(entry, "iloc"):
+        raise InputError(
+            f"{text}: a Series could be meant by position or by name. Pass `series.to_numpy()` for all objects "
+            'in order, or a frame with a column for each logical variable and one called "value"'
+        )
+    values, shape = numbers(entry, f"the values of {text}"), tuple(map(extent.size, selection.free.values()))
+    _check_shape(values, shape, text)  # before a position is made for each of a billion objects
+    return all_of(selection, shape), values
+
+
+def _flattened(entry: Any, shape: tuple[int, ...], text: str, dtype: np.dtype) -> Values:
+    values = numbers(entry, f"the values of {text}")
+    _check_shape(values, shape, text)
+    return in_type(values, dtype).reshape(*values.shape[: values.ndim - len(shape)], math.prod(shape))
+
+
+def _check_shape(values: Any, shape: tuple[int, ...], text: str) -> None:
+    if shape and values.shape[-len(shape) :] != shape:
+        raise InputError(
+            f"{text} needs values of shape {shape}, after any axes of a batch; found {values.shape}. For some "
+            "of its cells, give a tuple of position columns and then values"
+        )
+
+
+def _seen(values: Values) -> tuple[np.ndarray | None, bool]:
+    """Which cells have a value in some row, unless all do in all rows, and whether the rows differ."""
+    if is_traced(values) or not (is_gap := np.isnan(np.asarray(values))).any():
+        return None, False
+    is_gap = is_gap.reshape(-1, is_gap.shape[-1])
+    return ~is_gap.all(0), len(is_gap) > 1 and bool((is_gap != is_gap[0]).any())
+
+
+def _fingerprint(source: Source) -> Hashable:
+    text, cells, seen = source
+    return (
+        text,
+        cells.shape,
+        None if seen is None else seen.tobytes(),
+        *((x.shape, x.tobytes()) for x in cells.positions),
+    )

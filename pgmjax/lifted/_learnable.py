@@ -1,0 +1,80 @@
+"""A lifted model's numbers as unconstrained parameters."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+
+from .._errors import InputError
+from .._learnable import Fixed, Learn
+from ..gaussian._equations import Parameters
+from ..gaussian._learnable import Changes, Chosen, mask_of, scaled_variances
+from ..gaussian._names import Names, listed
+from ._model import LiftedModel
+from ._network import LiftedNetwork
+from ._syntax import parse_atom
+
+
+def chosen_in(model: LiftedModel, learn: Learn) -> Chosen:
+    count = len(model.variances)
+    if isinstance(model, LiftedNetwork):
+        atoms = Names(model.atoms)
+        owners = {"intercepts": atoms, "coefficients": Names(model.edges), "variances": atoms}
+    else:
+        owners = {"shifts": Names(range(count)), "variances": Names(range(count))}
+    learn = dict.fromkeys(owners, True) if learn is None else learn
+    if not isinstance(learn, Mapping) or learn.keys() - owners.keys():
+        raise InputError(
+            f"a {type(model).__name__} learns {list(owners)}, as in learn={{'variances': True}}; found {learn!r}"
+        )
+    masks = [mask_of(names, kind, _respelt(learn.get(kind, False), names)) for kind, names in owners.items()]
+    return Chosen(masks[0], masks[1] if len(masks) > 2 else np.zeros(0, bool), masks[-1])
+
+
+def _respelt(choice: Any, names: Names) -> Any:
+    """Atoms as the model writes them, from any spacing or their bare names."""
+
+    def key(item: Any) -> Any:
+        return parse_atom(item).name if isinstance(item, str) else tuple(map(parse_atom, item))
+
+    if not any(isinstance(item, str | tuple | list) for item in listed(choice)) or isinstance(
+        names.labels, range
+    ):
+        return choice
+    spellings = {key(label): label for label in names.labels}
+    return [
+        spellings.get(key(item), item) if isinstance(item, str | tuple | list) else item
+        for item in listed(choice)
+    ]
+
+
+class LiftedFrom(Fixed):
+    model: LiftedModel
+    chosen: tuple[Int[Array, " chosen"], ...]
+
+    @classmethod
+    def of(cls, model: LiftedModel, learn: Learn) -> Self:
+        return cls(
+            model,
+            jax.device_put(tuple(np.flatnonzero(mask).astype(np.int32) for mask in chosen_in(model, learn))),
+        )
+
+    def origin(self) -> Changes:
+        return Changes.none(self.chosen, self.model.variances.dtype)
+
+    def combine(self, params: Changes) -> LiftedModel:
+        offsets, coefficients, variances = _changed(self.model._numbers.parameters, self.chosen, params)
+        return self.model._replaced(_offsets=offsets, _coefficients=coefficients, variances=variances)
+
+
+@eqx.filter_jit
+def _changed(parameters: Parameters, chosen: tuple[Array, ...], changes: Changes) -> Parameters:
+    shift, slope, logs = changes.spread(parameters, chosen)
+    return Parameters(
+        parameters.intercepts + shift,
+        parameters.coefficients + slope,
+        scaled_variances(parameters.variances, logs),
+    )

@@ -1,0 +1,290 @@
+"""What both kinds of lifted model can do."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, overload
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._errors import InputError
+from .._files import FilePath
+from .._xla import is_traced
+from ..gaussian import _definition as definition
+from ..gaussian._arrays import float_type, limits_of, shape_of
+from ..gaussian._dense import Moments
+from ..gaussian._digits import Digits
+from ..gaussian._equations import Parameters
+from ..gaussian._faults import Code, Fault, checked, worst
+from ..gaussian._gaussian import Gaussian, from_moments
+from ..gaussian._module import Module
+from ..gaussian._names import Names, listed
+from ..gaussian._network import KINDS, LogProb, Marginals
+from ..gaussian._normals import seeds
+from . import _inference as inference
+from . import _json
+from ._cells import Cells
+from ._domains import Domain, Domains, Extent, Sizes, stored_sizes
+from ._evidence import LiftedEvidence, read
+from ._planning import Planned, Wanted, plan
+from ._sampling import prior_of, sample
+from ._strata import Numbers
+from ._structure import Structure
+from ._targets import every_atom, picked, queried
+
+if TYPE_CHECKING:
+    from ._joint import LiftedGaussian
+
+Evidence = Mapping[str, Any] | LiftedEvidence | None
+
+MOST_REMEMBERED = 2**24
+"""A plan for more targets than this is not kept, for its memory."""
+
+
+class Blueprint(NamedTuple):
+    """What follows from a model's text and its domains."""
+
+    structure: Structure
+    owners: Names  # of the offsets and the variances
+    children: tuple[int, ...]  # the owner of each coefficient
+
+
+class LiftedModel(Module):
+    """Its leaves are its parameters and the domains' sizes, whose number does not depend on those."""
+
+    variances: Float[Array, " factors"]
+    _offsets: Float[Array, " factors"]
+    _coefficients: Float[Array, " coefficients"]
+    _sizes: Sizes = eqx.field(repr=False)
+    _text: Hashable = eqx.field(static=True)  # the atoms as they were written
+    _structure: Structure = eqx.field(static=True, repr=False)
+    _domains: Domains = eqx.field(static=True, repr=False)
+    _digits: Digits = eqx.field(static=True, repr=False)
+    _KINDS: ClassVar[tuple[str, str, str]] = KINDS
+
+    @staticmethod
+    @abstractmethod
+    def _blueprint(text: Any, extent: Extent) -> Blueprint: ...
+
+    @abstractmethod
+    def _document(self) -> dict[str, Any]: ...
+
+    @classmethod
+    @abstractmethod
+    def _from_document(cls, document: _json.Record, domains: Mapping[str, Domain]) -> Self: ...
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Reads what `save` wrote."""
+        return _json.read(path, cls.__name__, cls._from_document)
+
+    def save(self, path: FilePath) -> None:
+        """Writes JSON, with every digit."""
+        checked = self._rebuilt(self.precise_parameters)  # an optimiser may have moved them
+        _json.write(path, type(self).__name__, self.domains, checked._document())
+
+    @property
+    def domains(self) -> dict[str, Domain]:
+        """Each logical variable's size, its objects' names as text, or the variable whose domain it shares."""
+        return self._extent.as_given()
+
+    @property
+    def precise_parameters(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The offsets, coefficients and variances in float64 on the host, with every digit given."""
+        return self._digits.restored(self._numbers.parameters)
+
+    def with_domains(self, domains: Mapping[str, Domain]) -> Self:
+        """The same model with these domains changed. Other sizes need no compilation."""
+        changed = Domains(self._extent.as_given(replacing=domains))
+        structure = self._blueprint(self._text, changed.extent()).structure
+        return self._replaced(_sizes=stored_sizes(changed.sizes), _structure=structure, _domains=changed)
+
+    def evidence(self, evidence: Evidence) -> LiftedEvidence:
+        """Evidence whose pattern is planned once, for many calls and for `with_values`."""
+        return read(evidence, self._structure, self._extent, self._dtype).on_device()
+
+    def joint(self) -> "LiftedGaussian":
+        """The distribution of all atoms, in a form whose size does not depend on the domains."""
+        from ._joint import joint_of
+
+        return joint_of(self)
+
+    def query(self, atoms: str | Sequence[str], evidence: Evidence = None, *, throw: bool = True) -> Gaussian:
+        """The joint posterior of ground atoms, sums and means, in that order. A batch has a mean for each row."""
+        call, texts = Call(self, evidence), tuple(listed(atoms))
+        if call.evidence.pattern.varies:
+            raise InputError(
+                "the rows of this batch have different gaps, so no one covariance; use `marginals`"
+            )
+        names, planned = call.planned(
+            "covariance", texts, lambda: queried(self._structure, call.extent, texts)
+        )
+        moments, code = call.run(inference.query, planned, (len(names),))
+        mean, status = call.checked(moments.mean, code, throw, planned)
+        matrices = moments[1:]
+        if is_traced(code) or not throw:  # the covariance fails with any row if that raises, or else with all
+            matrices, _ = call.checked(
+                matrices, code.max(initial=0) if throw or not code.size else code.min(), throw, planned
+            )
+        return from_moments(Moments(mean, *matrices), names, status=status)
+
+    def marginals(
+        self, atom: str, evidence: Evidence = None, *, at: Any = None, throw: bool = True
+    ) -> Marginals:
+        """The posterior mean and variance of an atom's instances, with an axis for each logical variable.
+
+        `at` picks some instead: positions or names, a tuple of such columns, or a frame with those columns.
+        """
+        call = Call(self, evidence)
+
+        def targets() -> tuple[tuple[int, ...], list[Cells]]:
+            cells = picked(self._structure, call.extent, atom, at)
+            return cells.shape, [cells] * bool(cells.size)
+
+        shape, planned = call.planned(
+            "variances", atom if at is None and isinstance(atom, str) else None, targets
+        )
+        (mean, variance), status = call.checked(
+            *call.run(inference.marginals, planned, shape), throw, planned
+        )
+        return Marginals(mean, variance, status)
+
+    @overload
+    def log_prob(self, evidence: Evidence, *, throw: Literal[True] = True) -> Float[Array, "*batch"]: ...
+    @overload
+    def log_prob(self, evidence: Evidence, *, throw: Literal[False]) -> LogProb: ...
+    def log_prob(self, evidence: Evidence, *, throw: bool = True) -> Float[Array, "*batch"] | LogProb:
+        """The log density of the evidence. Where the prior floats, it is given one of the anchoring values."""
+        call = Call(self, evidence)
+        _, planned = call.planned("density", (), lambda: (None, []))
+        value, status = call.checked(*call.run(inference.log_prob, planned, ()), throw, planned)
+        return value if status is None else LogProb(value, status)
+
+    def sample(
+        self, key: PRNGKeyArray, shape: int | Sequence[int] = (), evidence: Evidence = None
+    ) -> dict[str, Float[Array, "..."]]:
+        """Exact draws of each atom, with the axes `shape`, those of the evidence's batch, and then its own."""
+        call = Call(self, evidence)
+        batch, pattern = shape_of(shape) + call.evidence.batch, call.evidence.pattern
+        atoms = every_atom(self._structure, call.extent, math.prod(batch))
+        prior, planned = call.planned(
+            "means", (), lambda: (prior_of(self._structure, call.extent, atoms, pattern), atoms)
+        )
+        ends = np.cumsum([each.size for each in atoms])
+        result = call.run(sample, planned, (int(ends[-1]),), prior, seeds(key, (1,)), batch=batch)
+        parts = jnp.split(call.checked(*result, True, planned)[0], ends[:-1], -1)
+        return {
+            text: part.reshape(batch + cells.shape)
+            for text, cells, part in zip(self.atoms, atoms, parts, strict=True)
+        }
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        """Each with its logical variables."""
+        return tuple(self._structure.written(atom, (), self._domains) for atom in self._structure.atoms)
+
+    def _build(self, text: Any, domains: Mapping[str, Domain] | None, parameters: Sequence[Any]) -> None:
+        known = Domains({} if domains is None else domains)
+        structure = self._blueprint(text, known.extent()).structure
+        vars(self).update(_sizes=stored_sizes(known.sizes), _text=text, _structure=structure, _domains=known)
+        vars(self).update(_digits=Digits([None] * 3))
+        vars(self).update(vars(self._rebuilt(parameters, float_type(*parameters))))
+
+    def _rebuilt(self, parameters: Sequence[Any], dtype: np.dtype | None = None) -> Self:
+        """With each of the three kinds of parameters that is not None."""
+        _, owners, children = self._blueprint(self._text, self._domains.extent(self._sizes))
+        fields, digits, dtype = {}, self._digits, dtype or self._dtype
+        named = zip(("_offsets", "_coefficients", "variances"), self._KINDS, parameters, strict=True)
+        for index, (field, kind, values) in enumerate(named):
+            if values is not None:
+                values = definition.checked_values(owners, np.array(children, int), kind, values)
+                digits, fields[field] = digits.replaced(index, values), definition.stored(values, kind, dtype)
+                if kind == "variance" and not (
+                    self._structure.is_directed or is_traced(values) or values.all()
+                ):
+                    raise InputError(
+                        f"a variance must be positive; found 0 for {owners.describe([values.argmin()])}"
+                    )
+        return self._replaced(**fields, _digits=digits)
+
+    def _replaced(self, **fields: Any) -> Self:
+        return self._assembled(**vars(self) | fields)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self.variances.dtype
+
+    @property
+    def _extent(self) -> Extent:
+        if self._sizes.ndim > 2 or self.variances.ndim > 1:
+            raise InputError("this is a batch of models; call it under `jax.vmap`")
+        return self._domains.extent(self._sizes)
+
+    @property
+    def _numbers(self) -> Numbers:
+        return Numbers(Parameters(self._offsets, self._coefficients, self.variances), self._sizes)
+
+
+class Call:
+    """A model with evidence, for the length of one query."""
+
+    def __init__(self, model: LiftedModel, evidence: Evidence):
+        self.extent, self._structure, self._numbers = model._extent, model._structure, model._numbers
+        self.evidence = read(evidence, self._structure, self.extent, model._dtype)
+        variances = model.variances
+        self._is_exact = None if is_traced(variances) else not np.asarray(variances).all()
+
+    def planned(
+        self, wanted: Wanted, key: Hashable | None, targets: Callable[[], tuple[Any, list[Cells]]]
+    ) -> tuple[Any, Planned]:
+        """`targets` returns something to keep beside the plan, and the cells. With a `key` that happens once."""
+        pattern, sizes = self.evidence.pattern, []
+
+        def make() -> tuple[Any, Planned]:
+            kept, cells = targets()
+            sizes.append(sum(each.size for each in cells))
+            return kept, plan(self._structure, self.extent, pattern, cells, wanted, bool(self._is_exact))
+
+        if key is None or self.extent.is_traced:  # a trace must note what it assumes of the sizes
+            return make()
+        key = wanted, key, self._structure, self.extent.sizes, bool(self._is_exact)
+        found = pattern.plans(key, make)
+        if sum(sizes) > MOST_REMEMBERED:
+            pattern.plans.forget(key)
+        return found
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        planned: Planned,
+        shape: tuple[int, ...],
+        *more: Any,
+        batch: Any = None,
+    ) -> tuple[Any, Code]:
+        may_be_exact = planned.has_sums or (self._structure.is_directed and self._is_exact is not False)
+        options = inference.Options(
+            self.evidence.batch if batch is None else batch,
+            self.evidence.pattern.varies,
+            may_be_exact,
+            limits_of(self._numbers.parameters.variances),
+            shape,
+        )
+        answer, code = function(self._numbers, planned.question, self.evidence.values, *more, options=options)
+        if self.extent.is_traced:
+            is_stale = ~self.extent.domains.are_assumed(self._numbers.sizes)
+            code = jnp.maximum(code, worst({Fault.resized: is_stale[None]}))
+        return answer, code
+
+    def checked(self, answer: Any, code: Code, throw: bool, planned: Planned) -> tuple[Any, Code | None]:
+        def describe(fault: Fault, node: int, row: tuple[int, ...]) -> str:
+            if fault in (Fault.infinite, Fault.unplanned_gap):
+                return self.evidence.describe_first(np.isinf if fault == Fault.infinite else np.isnan, row)
+            if fault in (Fault.parameter, Fault.overflow, Fault.resized):
+                return "some atom"
+            quantity, groups = planned.blocks[node]
+            return self._structure.written(quantity, (group.named for group in groups), self.extent.domains)
+
+        return checked(answer, code, throw, describe)

@@ -1,0 +1,92 @@
+"""Draws of every instance of every atom.
+
+A draw from the prior, moved by what the evidence and that draw's own values at the observed cells differ by,
+is a draw from the posterior.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, Float, Int, UInt32
+
+from ..gaussian._elimination.steps import Stored
+from ..gaussian._faults import Code
+from ..gaussian._graph import on_device
+from ..gaussian._normals import normals
+from ._cells import Cells
+from ._domains import Extent
+from ._groups import Partition, split_domains
+from ._inference import Options, by_row, compiled, rows_of, usable
+from ._layout import Equations, Scales
+from ._lookup import Lookup, lookup, static
+from ._pattern import Pattern
+from ._pivoting import product
+from ._planning import Question, prior_layout
+from ._strata import Numbers, Strata
+from ._structure import Structure
+from ._symmetric import centred
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Prior:
+    equations: Equations
+    scales: Scales
+    lookup: Lookup  # of the atoms' cells, and then the observed ones in the order given
+    places: Int[Stored, " observed"]  # of those among the given values
+    noises: tuple[tuple[int, ...], ...] = static()  # the equations and group sizes of each stratum
+    given: int = static()
+
+    def deviations(self, numbers: Numbers, seed: Array, count: int) -> Float[Array, "count cells"]:
+        strata, results = Strata(numbers, self.equations, self.scales), []
+        is_noisy = strata.variances > 0  # the root of 0 has no derivative
+        roots = strata.loadings * (jnp.sqrt(jnp.where(is_noisy, strata.variances, 1)) * is_noisy)[:, None]
+        ends = np.cumsum([math.prod(shape) for shape in self.noises])
+        draws = jnp.split(
+            normals(seed.T, count * int(ends[-1]), float).reshape(count, ends[-1]), ends[:-1], 1
+        )
+        for root, columns, shape, own in zip(roots, self.lookup.columns, self.noises, draws, strict=True):
+            noise = centred(own.reshape(count, *shape), len(shape) - 1).reshape(
+                count, shape[0], math.prod(shape[1:])
+            )
+            results.append(product(root[np.array(columns, int), : shape[0]], noise))
+        return self.lookup.read(jnp.zeros((count, 0)), results).reshape(count, self.lookup.blocks.size)
+
+
+def prior_of(model: Structure, extent: Extent, atoms: Sequence[Cells], pattern: Pattern) -> Prior:
+    partition = Partition(split_domains(model, len(extent.sizes), atoms) or [], extent)
+    structure = model.with_sums(each.quantity for each in pattern.observed)
+    layout, cells = prior_layout(model, structure, partition), [*atoms, *pattern.observed]
+    table = lookup(layout, partition, list(layout.strata), {}, cells, structure.atoms)
+    noises = tuple(
+        (len(rows), *map(partition.count, key)) for key, rows in zip(layout.strata, layout.rows, strict=True)
+    )
+    places = np.concatenate([np.zeros(0, int), *pattern.places]).astype(np.int32)
+    return on_device(Prior(layout.equations, layout.scales(partition), table, places, noises, pattern.given))
+
+
+@compiled
+def sample(
+    numbers: Numbers,
+    question: Question,
+    values: Sequence[Array],
+    prior: Prior,
+    seed: UInt32[Array, "1 2"],
+    *,
+    options: Options,
+) -> tuple[Float[Array, "*batch cells"], Code]:
+    count, (size,) = math.prod(options.batch), options.shape
+    deviations = prior.deviations(usable(numbers)[0], seed, count)
+    at_given = jnp.zeros((count, prior.given)).at[:, prior.places].set(deviations[:, size:])
+    rows = rows_of(question, values, options.batch) - rows_of(question, [at_given], (count,))
+
+    def answer(posterior: Any, rows: Array) -> tuple[Array, Code]:
+        return posterior.mean(rows, question.targets).reshape(len(rows), size), jnp.zeros((), np.int32)
+
+    means, code = by_row(answer, numbers, question, rows, options)
+    return (means + deviations[:, :size]).reshape(*options.batch, size), code.reshape(options.batch)
