@@ -24,6 +24,7 @@ class Cells(NamedTuple):
     quantity: Quantity
     positions: tuple[Positions, ...]
     shape: tuple[int, ...]
+    is_whole: bool = False  # whether its logical variables take all their objects, in order
 
     @property
     def size(self) -> int:
@@ -62,14 +63,18 @@ def shape_of_all(selection: Selection, extent: Extent, text: str, most: int, rem
 
 
 def all_of(selection: Selection, shape: tuple[int, ...]) -> Cells:
-    return cells_of(selection, np.indices(shape, sparse=True))
+    return Cells(selection.quantity, _with_constants(selection, np.indices(shape, sparse=True)), shape, True)
 
 
 def cells_of(selection: Selection, columns: Sequence[Positions]) -> Cells:
     """There is a column for each logical variable."""
+    shape = np.broadcast_shapes(*(column.shape for column in columns))
+    return Cells(selection.quantity, _with_constants(selection, columns), shape)
+
+
+def _with_constants(selection: Selection, columns: Sequence[Positions]) -> tuple[Positions, ...]:
     free = iter(columns)
-    positions = tuple(next(free) if isinstance(each, str) else np.array(each) for each in selection.arguments)
-    return Cells(selection.quantity, positions, np.broadcast_shapes(*(column.shape for column in columns)))
+    return tuple(next(free) if isinstance(each, str) else np.array(each) for each in selection.arguments)
 
 
 def listed_cells(selection: Selection, columns: Sequence[Any], extent: Extent, text: str) -> Cells:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._xla import add_at, scatter_add, stored, take
 from ._pivoting import invert, product
@@ -33,8 +33,11 @@ class Step(NamedTuple):
 class Effects:
     """It lasts for one trace. Only the blocks of `precision` on and above the diagonal are read."""
 
-    def __init__(self, rounds: Sequence[Round], covariances: Blocks, precision: Blocks):
-        self._rounds, self._steps = rounds, []
+    def __init__(
+        self, rounds: Sequence[Round], covariances: Blocks, precision: Blocks, used: Int[Array, " core"]
+    ):
+        """`used` lists the core's effects that are not padding."""
+        self._rounds, self._steps, self._used = rounds, [], used
         self.log_determinant, self.is_singular = jnp.zeros(()), jnp.zeros((), bool)
         pivot_count, width = sum(len(each.blank) for each in rounds), covariances.shape[1]
         site, link, core = 0, pivot_count, len(covariances) - pivot_count
@@ -64,7 +67,8 @@ class Effects:
             .reshape(core * width, -1)
         )
         self._core = covariances[site:]
-        self._matrix = jnp.eye(len(upper)) + self._by_core(jnp.triu(upper) + jnp.triu(upper, 1).T - coupled)
+        moved = self._by_core(self._without_padding((jnp.triu(upper) + jnp.triu(upper, 1).T - coupled).T).T)
+        self._matrix = jnp.eye(len(used)) + moved
         self._factors = lu_factor(lax.stop_gradient(self._matrix))
         self.log_determinant += _log_determinant(self._matrix, self._factors)
         self.is_singular |= (abs(self._factors[0].diagonal()) <= SINGULAR).any()
@@ -77,10 +81,9 @@ class Effects:
             forces = scatter_add(
                 forces, each.later, -_times(step.gains.mT, take(forces[spans[-1]], each.pivots))
             )
-        right = self._by_core(forces[site:].reshape(len(self._matrix), forces.shape[2]))
-        effects = forces.at[site:].set(
-            _solve(self._matrix, self._factors, right).reshape(forces[site:].shape)
-        )
+        right = lax.collapse(forces[site:], 0, 2)
+        core = add_at(len(right), self._used, _solve(self._matrix, self._factors, self._by_core(right)))
+        effects = forces.at[site:].set(core.reshape(forces[site:].shape))
         for each, step, span in reversed(list(zip(self._rounds, self._steps, spans, strict=True))):
             pulled = add_at(len(each.blank), each.pivots, _times(step.gains, take(effects, each.later)))
             effects = effects.at[span].set(_times(step.own, forces[span]) - pulled)
@@ -92,15 +95,19 @@ class Effects:
         if width == 1:
             inverses, logarithms, is_pivot = 1 / matrices, jnp.log(abs(matrices)), jnp.array(True)
         else:
-            inverses, _, logarithms, is_pivot = jax.vmap(invert, (0, None))(matrices, jnp.ones(width))
+            inverses, _, logarithms, is_pivot = jax.vmap(lambda each: invert(each, jnp.ones(width), width))(
+                matrices
+            )
         self.log_determinant += logarithms.sum()
         self.is_singular |= ~is_pivot.all() | (logarithms <= jnp.log(SINGULAR)).any()
         return _times(inverses, covariances)
 
     def _by_core(self, columns: Float[Array, "core lanes"]) -> Float[Array, "core lanes"]:
-        return _times(self._core, columns.reshape(*self._core.shape[:2], columns.shape[1])).reshape(
-            columns.shape
-        )
+        blocks = _times(self._core, columns.reshape(*self._core.shape[:2], columns.shape[1]))
+        return self._without_padding(blocks.reshape(columns.shape))
+
+    def _without_padding(self, rows: Array) -> Array:
+        return rows if len(rows) == len(self._used) else take(rows, self._used)
 
 
 def _times(first: Blocks, second: Array) -> Array:

@@ -15,7 +15,7 @@ from .._xla import is_traced, to_device
 from ..gaussian._arrays import in_type, named_columns, numbers, shape_of, stack
 from ..gaussian._module import Module
 from ..gaussian._names import Names
-from ._cells import Cells, all_of, cells_of, column_of, framed_cells, is_frame, listed_cells
+from ._cells import Cells, all_of, column_of, framed_cells, is_frame, listed_cells
 from ._domains import Extent
 from ._pattern import Pattern, Source
 from ._structure import Selection, Structure
@@ -89,7 +89,7 @@ def read(evidence: Any, structure: Structure, extent: Extent, dtype: np.dtype) -
     for text, entry in _entries(evidence).items():
         if not (selection := structure.select(text, extent)).free:
             singles[text] = entry
-            ground.append((text, cells_of(selection, [])))
+            ground.append((text, all_of(selection, ())))
             continue
         cells, values = _cells_and_values(selection, entry, extent, text)
         bulk.append((text, cells))
@@ -156,9 +156,5 @@ def _seen(values: Values) -> tuple[np.ndarray | None, bool]:
 
 def _fingerprint(source: Source) -> Hashable:
     text, cells, seen = source
-    return (
-        text,
-        cells.shape,
-        None if seen is None else seen.tobytes(),
-        *((x.shape, x.tobytes()) for x in cells.positions),
-    )
+    positions = [] if cells.is_whole else [(axis.shape, axis.tobytes()) for axis in cells.positions]
+    return text, cells.shape, None if seen is None else np.packbits(seen).tobytes(), *positions

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -18,6 +19,7 @@ from ._planning import Question
 from ._strata import Numbers
 
 Rows = Float[Array, "rows cells"]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 class Options(NamedTuple):
@@ -25,7 +27,7 @@ class Options(NamedTuple):
     varies: bool  # whether each row has its own gaps
     may_be_exact: bool
     precision: jnp.finfo
-    shape: tuple[int, ...] = ()  # of the targets
+    shapes: Shapes = ()  # of the targets
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,7 +62,9 @@ def by_row(
     rows: Rows,
     options: Options,
 ) -> tuple[Any, Code]:
-    """`answer` takes a posterior and finite values, and returns arrays that begin with their rows."""
+    """`answer` takes a posterior and finite values, and returns a result and a code. If the rows have
+    different gaps it gets them one at a time, and each of its arrays must begin with that row.
+    """
     numbers, fault = usable(numbers)
 
     def each(values: Rows) -> tuple[Any, Code]:
@@ -80,12 +84,13 @@ def by_row(
 
 
 def _overflow(precision: jnp.finfo, *answers: Array) -> Code:
-    is_over = overflows(precision, *answers)
-    return worst_in_rows({Fault.overflow: is_over.any(range(1, is_over.ndim))[:, None]})
+    return worst_in_rows({Fault.overflow: overflows(precision, *answers).any(1, keepdims=True)})
 
 
-def _unflattened(tree: Any, batch: tuple[int, ...], shape: tuple[int, ...] = ()) -> Any:
-    return jax.tree.map(lambda part: part.reshape((*batch, *shape)), tree)
+def unpacked(rows: Rows, options: Options) -> list[Array]:
+    """An array for each of the targets' shapes."""
+    parts = jnp.split(rows, np.cumsum(list(map(math.prod, options.shapes)))[:-1], 1)
+    return [part.reshape(options.batch + shape) for part, shape in zip(parts, options.shapes, strict=False)]
 
 
 def _answered(
@@ -96,25 +101,33 @@ def _answered(
     options: Options,
 ) -> tuple[Any, Code]:
     result, code = by_row(answer, numbers, question, rows_of(question, values, options.batch), options)
-    return _unflattened(result, options.batch, options.shape), _unflattened(code, options.batch)
+    return result, code.reshape(options.batch)
 
 
 @compiled
-def marginals(numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options) -> Any:
-    def answer(posterior: Any, rows: Rows) -> tuple[tuple[Array, Array], Code]:
+def marginals(
+    numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options
+) -> tuple[list[tuple[Array, Array]], Code]:
+    def answer(posterior: Any, rows: Rows) -> tuple[tuple[Rows, Rows], Code]:
+        if question.targets is None:
+            return (rows[:, :0], rows[:, :0]), jnp.zeros((), np.int32)
         mean, (variance, code) = posterior.mean(rows, question.targets), posterior.variance(question.targets)
         both = mean, jnp.broadcast_to(variance, mean.shape)
         return both, jnp.maximum(code, _overflow(options.precision, *both))
 
-    return _answered(answer, numbers, question, values, options)
+    both, code = _answered(answer, numbers, question, values, options)
+    return list(zip(*(unpacked(part, options) for part in both), strict=True)), code  # pyright: ignore[reportReturnType]
 
 
 @compiled
-def log_prob(numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options) -> Any:
+def log_prob(
+    numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options
+) -> tuple[Float[Array, "*batch"], Code]:
     def answer(posterior: Any, rows: Rows) -> tuple[Array, Code]:
-        return (value := posterior.log_prob(rows)), _overflow(options.precision, value)
+        return (value := posterior.log_prob(rows)), _overflow(options.precision, value[:, None])
 
-    return _answered(answer, numbers, question, values, options)
+    value, code = _answered(answer, numbers, question, values, options)
+    return value.reshape(options.batch), code
 
 
 @compiled
@@ -122,16 +135,14 @@ def query(
     numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options
 ) -> tuple[Moments, Code]:
     """The rows share one pattern, and so one covariance."""
-    shared = []
 
-    def answer(posterior: Any, rows: Rows) -> tuple[Array, Code]:
+    def answer(posterior: Any, rows: Rows) -> tuple[tuple[Rows, Array], Code]:
         mean, (covariance, code) = (
             posterior.mean(rows, question.targets),
             posterior.covariance(question.targets),
         )
-        shared.append((covariance + covariance.T) / 2)
-        mean = mean.reshape(len(rows), len(covariance))
-        return mean, jnp.maximum(code, _overflow(options.precision, mean, covariance.diagonal()))
+        code = jnp.maximum(code, _overflow(options.precision, mean, covariance.diagonal()))
+        return (mean, (covariance + covariance.T) / 2), code
 
-    mean, code = _answered(answer, numbers, question, values, options)
-    return Moments(mean, shared[0], remainder(shared[0], options.precision)), code
+    (mean, covariance), code = _answered(answer, numbers, question, values, options)
+    return Moments(unpacked(mean, options)[0], covariance, remainder(covariance, options.precision)), code

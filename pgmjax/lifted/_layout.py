@@ -47,6 +47,7 @@ class Equations(NamedTuple):
     observed_scales: Int[Stored, "strata observed axes"]
     columns: Int[Stored, "strata blocks"]  # among the unknown, or the last, which is padding
     groups: Int[Stored, "strata domains"]  # as scales
+    surplus: Int[Stored, "surplus 0"]  # holds nothing: its length is the most rows beyond the unknown blocks
 
 
 def subsets(items: Sequence[Item]) -> Iterator[tuple[Item, ...]]:
@@ -149,6 +150,9 @@ class Layout:
             _boxed(own, observed.shape[1]),
             columns[:, :-1],
             groups,
+            np.zeros(
+                (max(len(rows) - len(each) for rows, each in zip(self.rows, self.unknown, strict=True)), 0)
+            ),
         )
         return Equations(*(np.asarray(array, np.int32) for array in arrays))
 

@@ -16,9 +16,8 @@ from ._groups import Block, Partition, groups_in
 from ._layout import Layout, Stratum, subsets
 from ._structure import Quantity, Structure
 
-
-def static() -> Any:
-    return field(metadata={"static": True})
+STATIC = {"static": True}
+"""Marks a field of a plan as part of the compiled program."""
 
 
 @register_dataclass
@@ -28,13 +27,15 @@ class Lookup:
     ranks: tuple[Int[Stored, "#*cells"], ...]  # of its object in its group, for each axis
     starts: Int[Stored, "blocks subsets"]
     strides: Int[Stored, "axes blocks subsets"]
-    columns: tuple[tuple[int, ...], ...] = static()  # the unknown blocks that it needs of each stratum
+    columns: tuple[tuple[int, ...], ...] = field(
+        metadata=STATIC
+    )  # the unknown blocks that it needs of each stratum
 
     @property
     def blocks(self) -> Int[Array, "*cells"]:
         return jnp.asarray(sum(self.parts))
 
-    def read(self, raw: Float[Array, "rows raw"], results: Sequence[Array]) -> Float[Array, "rows *cells"]:
+    def read(self, raw: Float[Array, "rows raw"], results: Sequence[Array]) -> Float[Array, "rows cells"]:
         """Each result has the axes rows, `columns` and copies."""
         flat = [each.reshape(len(raw), math.prod(each.shape[1:])) for each in results]
         table, blocks = jnp.hstack([jnp.zeros((len(raw), 1)), raw, *flat]), self.blocks
@@ -43,7 +44,7 @@ class Lookup:
             steps = (self.strides[axis, :, subset][blocks] * rank for axis, rank in enumerate(self.ranks))
             return table[:, self.starts[:, subset][blocks] + sum(steps)]
 
-        return jnp.asarray(sum(map(entries, range(self.starts.shape[1]))))
+        return jnp.asarray(sum(map(entries, range(self.starts.shape[1])))).reshape(len(raw), blocks.size)
 
 
 def lookup(

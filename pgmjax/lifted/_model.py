@@ -33,6 +33,7 @@ from ._planning import Planned, Wanted, plan
 from ._sampling import prior_of, sample
 from ._strata import Numbers
 from ._structure import Structure
+from ._syntax import parse_atom
 from ._targets import every_atom, picked, queried
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class LiftedModel(Module):
 
     def query(self, atoms: str | Sequence[str], evidence: Evidence = None, *, throw: bool = True) -> Gaussian:
         """The joint posterior of ground atoms, sums and means, in that order. A batch has a mean for each row."""
-        call, texts = Call(self, evidence), tuple(listed(atoms))
+        call, texts = Call(self, evidence), _texts(atoms)
         if call.evidence.pattern.varies:
             raise InputError(
                 "the rows of this batch have different gaps, so no one covariance; use `marginals`"
@@ -122,7 +123,7 @@ class LiftedModel(Module):
         names, planned = call.planned(
             "covariance", texts, lambda: queried(self._structure, call.extent, texts)
         )
-        moments, code = call.run(inference.query, planned, (len(names),))
+        moments, code = call.run(inference.query, planned, ((len(names),),))
         mean, status = call.checked(moments.mean, code, throw, planned)
         matrices = moments[1:]
         if is_traced(code) or not throw:  # the covariance fails with any row if that raises, or else with all
@@ -131,26 +132,30 @@ class LiftedModel(Module):
             )
         return from_moments(Moments(mean, *matrices), names, status=status)
 
+    @overload
     def marginals(
         self, atom: str, evidence: Evidence = None, *, at: Any = None, throw: bool = True
-    ) -> Marginals:
+    ) -> Marginals: ...
+    @overload
+    def marginals(
+        self, atom: list[str] | tuple[str, ...], evidence: Evidence = None, *, throw: bool = True
+    ) -> dict[str, Marginals]: ...
+    def marginals(self, atom: Any, evidence: Evidence = None, *, at: Any = None, throw: bool = True) -> Any:
         """The posterior mean and variance of an atom's instances, with an axis for each logical variable.
 
         `at` picks some instead: positions or names, a tuple of such columns, or a frame with those columns.
+        Several atoms share one solve, and give a mapping.
         """
-        call = Call(self, evidence)
+        call, texts = Call(self, evidence), _texts(atom)
 
-        def targets() -> tuple[tuple[int, ...], list[Cells]]:
-            cells = picked(self._structure, call.extent, atom, at)
-            return cells.shape, [cells] * bool(cells.size)
+        def targets() -> tuple[tuple[tuple[int, ...], ...], list[Cells]]:
+            cells = [picked(self._structure, call.extent, text, at) for text in texts]
+            return tuple(each.shape for each in cells), [each for each in cells if each.size]
 
-        shape, planned = call.planned(
-            "variances", atom if at is None and isinstance(atom, str) else None, targets
-        )
-        (mean, variance), status = call.checked(
-            *call.run(inference.marginals, planned, shape), throw, planned
-        )
-        return Marginals(mean, variance, status)
+        shapes, planned = call.planned("variances", texts if at is None else None, targets)
+        parts, status = call.checked(*call.run(inference.marginals, planned, shapes), throw, planned)
+        found = {text: Marginals(*part, status) for text, part in zip(texts, parts, strict=True)}
+        return found[atom] if isinstance(atom, str) else found
 
     @overload
     def log_prob(self, evidence: Evidence, *, throw: Literal[True] = True) -> Float[Array, "*batch"]: ...
@@ -160,7 +165,7 @@ class LiftedModel(Module):
         """The log density of the evidence. Where the prior floats, it is given one of the anchoring values."""
         call = Call(self, evidence)
         _, planned = call.planned("density", (), lambda: (None, []))
-        value, status = call.checked(*call.run(inference.log_prob, planned, ()), throw, planned)
+        value, status = call.checked(*call.run(inference.log_prob, planned, ((),)), throw, planned)
         return value if status is None else LogProb(value, status)
 
     def sample(
@@ -173,13 +178,10 @@ class LiftedModel(Module):
         prior, planned = call.planned(
             "means", (), lambda: (prior_of(self._structure, call.extent, atoms, pattern), atoms)
         )
-        ends = np.cumsum([each.size for each in atoms])
-        result = call.run(sample, planned, (int(ends[-1]),), prior, seeds(key, (1,)), batch=batch)
-        parts = jnp.split(call.checked(*result, True, planned)[0], ends[:-1], -1)
-        return {
-            text: part.reshape(batch + cells.shape)
-            for text, cells, part in zip(self.atoms, atoms, parts, strict=True)
-        }
+        result = call.run(
+            sample, planned, tuple(each.shape for each in atoms), prior, seeds(key, (1,)), batch=batch
+        )
+        return dict(zip(self.atoms, call.checked(*result, True, planned)[0], strict=True))
 
     @property
     def atoms(self) -> tuple[str, ...]:
@@ -228,6 +230,13 @@ class LiftedModel(Module):
         return Numbers(Parameters(self._offsets, self._coefficients, self.variances), self._sizes)
 
 
+def _texts(atoms: Any) -> tuple[str, ...]:
+    texts = (atoms,) if isinstance(atoms, str) else tuple(listed(atoms))
+    for text in texts:
+        parse_atom(text)
+    return texts  # pyright: ignore[reportReturnType]
+
+
 class Call:
     """A model with evidence, for the length of one query."""
 
@@ -260,7 +269,7 @@ class Call:
         self,
         function: Callable[..., Any],
         planned: Planned,
-        shape: tuple[int, ...],
+        shapes: inference.Shapes,
         *more: Any,
         batch: Any = None,
     ) -> tuple[Any, Code]:
@@ -270,7 +279,7 @@ class Call:
             self.evidence.pattern.varies,
             may_be_exact,
             limits_of(self._numbers.parameters.variances),
-            shape,
+            shapes,
         )
         answer, code = function(self._numbers, planned.question, self.evidence.values, *more, options=options)
         if self.extent.is_traced:

@@ -73,11 +73,13 @@ class Pattern:
     def _needs(self) -> list[tuple[Quantity, tuple[int, ...], list[int]]]:
         return [
             (quantity, self._structure.domains_of(quantity), [int(axis.max()) for axis in positions])
-            for quantity, positions, _ in self.observed
+            for quantity, positions, *_ in self.observed
         ]
 
     def _check_distinct(self, cells: Cells) -> None:
-        if cells.is_grid and all((np.diff(axis.ravel()) > 0).all() for axis in cells.positions):
+        if cells.is_whole or (
+            cells.is_grid and all((np.diff(axis.ravel()) > 0).all() for axis in cells.positions)
+        ):
             return
         rows = DistinctRows(cells.positions)
         if rows.count < cells.size:

@@ -28,47 +28,48 @@ class Inverse(NamedTuple):
     is_pivot: Bool[Array, " rows"]
 
 
-@jax.custom_jvp
-def invert(matrix: Float[Array, "rows columns"], weights: Float[Array, " rows"]) -> Inverse:
-    """Gauss-Jordan elimination with complete pivoting. The `weights` only choose the pivots."""
-    rows, columns = matrix.shape
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def invert(matrix: Float[Array, "rows columns"], weights: Float[Array, " rows"], rank: int) -> Inverse:
+    """Gauss-Jordan elimination with complete pivoting, for at most `rank` pivots, which `weights` choose.
 
-    def step(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        table, sizes, column_of, log_determinant = state
-        scores = abs(table[:, :columns]) * jnp.where(column_of < 0, weights, 0)[:, None]
-        best = lax.argmax(scores.ravel(), 0, np.int32)
+    Beside each entry it keeps the size of the largest term that went into that.
+    """
+    rows, columns = matrix.shape
+    numbers = lax.iota(np.int32, rows)
+
+    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        both, pivots = state
+        scores = abs(both[:, :columns, 0]) * jnp.where(pivots[:, 0] < 0, weights, 0)[:, None]
+        best = lax.argmax(jnp.append(0, scores), 0, np.int32) - 1
         row, column = lax.div(best, np.int32(columns)), lax.rem(best, np.int32(columns))
-        across, down, sizes_across, sizes_down = (
-            lax.dynamic_slice_in_dim(part, at, 1, axis, allow_negative_indices=False)
-            for part in (table, sizes)
-            for axis, at in enumerate((row, column))
-        )
-        pivot = lax.dynamic_index_in_dim(across[0], column, keepdims=False, allow_negative_indices=False)
-        is_found = (
-            lax.dynamic_index_in_dim(scores.ravel(), best, keepdims=False, allow_negative_indices=False) > 0
-        )
-        pivot, is_row = jnp.where(is_found, pivot, 1), is_found & (lax.iota(np.int32, rows) == row)
-        across, sizes_across = is_found * across / pivot, is_found * sizes_across / abs(pivot)
-        sizes = jnp.maximum(sizes, jnp.maximum(abs(down) * sizes_across, sizes_down * abs(across)))
-        table, sizes = (
-            jnp.where(is_row[:, None], *pair)
-            for pair in ((across, table - down * across), (sizes_across, sizes))
-        )
-        is_zero = abs(table) <= CANCELLED * sizes
-        table, sizes = jnp.where(is_zero, 0, table), jnp.where(is_zero, 0, sizes)
-        return table, sizes, jnp.where(is_row, column, column_of), log_determinant + jnp.log(abs(pivot))
+        across, down = (_slice(both, at, axis) for axis, at in enumerate((row, column)))
+        pivot = _slice(across, column, 1)[0, 0, 0]
+        across, is_row = jnp.where(best < 0, 0, across / pivot), ((best >= 0) & (numbers == row))[:, None]
+        terms = jnp.maximum(abs(down[..., :1] * across[..., 1:]), abs(down[..., 1:] * across[..., :1]))
+        table = jnp.where(is_row[..., None], across[..., :1], both[..., :1] - down[..., :1] * across[..., :1])
+        sizes = jnp.where(is_row[..., None], abs(across[..., 1:]), jnp.maximum(both[..., 1:], terms))
+        both = jnp.where(abs(table) <= CANCELLED * sizes, 0, jnp.where(np.array([True, False]), table, sizes))
+        return both, jnp.where(is_row, jnp.where(np.array([True, False]), column, pivot), pivots)
 
     table = jnp.hstack([matrix, jnp.eye(rows)])
-    start = table, abs(table), jnp.full(rows, -1, np.int32), jnp.zeros(())
-    table, _, column_of, log_determinant = lax.fori_loop(0, min(rows, columns), step, start)
-    is_pivot, moves = column_of >= 0, table[:, columns:]
-    inverse = product((lax.iota(np.int32, columns)[:, None] == column_of).astype(moves.dtype), moves)
-    return Inverse(inverse, jnp.where(is_pivot[:, None], 0, moves), log_determinant, is_pivot)
+    start = jnp.stack([table, abs(table)], 2), jnp.full((rows, 2), -1.0)  # each row's pivot: column and value
+    both, pivots = lax.fori_loop(0, rank, step, start)
+    (column_of, values), moves = pivots.T, both[:, columns:, 0]
+    inverse = product((jnp.arange(columns)[:, None] == column_of).astype(moves.dtype), moves)
+    return Inverse(
+        inverse, jnp.where(column_of[:, None] < 0, moves, 0), jnp.log(abs(values)).sum(), column_of >= 0
+    )
+
+
+def _slice(array: Array, index: Array, axis: int) -> Array:
+    return lax.dynamic_slice_in_dim(array, index, 1, axis, allow_negative_indices=False)
 
 
 @invert.defjvp
-def _invert_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Inverse, Inverse]:
-    result = invert(*primals)
+def _invert_jvp(
+    rank: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Inverse, Inverse]:
+    result = invert(*primals, rank)
     moved = product(tangents[0], result.matrix)
     changes = (
         -product(result.matrix, moved),

@@ -6,7 +6,7 @@ is a draw from the posterior.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,9 +21,9 @@ from ..gaussian._normals import normals
 from ._cells import Cells
 from ._domains import Extent
 from ._groups import Partition, split_domains
-from ._inference import Options, by_row, compiled, rows_of, usable
+from ._inference import Options, by_row, compiled, rows_of, unpacked, usable
 from ._layout import Equations, Scales
-from ._lookup import Lookup, lookup, static
+from ._lookup import STATIC, Lookup, lookup
 from ._pattern import Pattern
 from ._pivoting import product
 from ._planning import Question, prior_layout
@@ -39,8 +39,10 @@ class Prior:
     scales: Scales
     lookup: Lookup  # of the atoms' cells, and then the observed ones in the order given
     places: Int[Stored, " observed"]  # of those among the given values
-    noises: tuple[tuple[int, ...], ...] = static()  # the equations and group sizes of each stratum
-    given: int = static()
+    noises: tuple[tuple[int, ...], ...] = field(
+        metadata=STATIC
+    )  # the equations and group sizes of each stratum
+    given: int = field(metadata=STATIC)
 
     def deviations(self, numbers: Numbers, seed: Array, count: int) -> Float[Array, "count cells"]:
         strata, results = Strata(numbers, self.equations, self.scales), []
@@ -55,7 +57,7 @@ class Prior:
                 count, shape[0], math.prod(shape[1:])
             )
             results.append(product(root[np.array(columns, int), : shape[0]], noise))
-        return self.lookup.read(jnp.zeros((count, 0)), results).reshape(count, self.lookup.blocks.size)
+        return self.lookup.read(jnp.zeros((count, 0)), results)
 
 
 def prior_of(model: Structure, extent: Extent, atoms: Sequence[Cells], pattern: Pattern) -> Prior:
@@ -79,14 +81,14 @@ def sample(
     seed: UInt32[Array, "1 2"],
     *,
     options: Options,
-) -> tuple[Float[Array, "*batch cells"], Code]:
-    count, (size,) = math.prod(options.batch), options.shape
+) -> tuple[list[Array], Code]:
+    count, size = math.prod(options.batch), sum(map(math.prod, options.shapes))
     deviations = prior.deviations(usable(numbers)[0], seed, count)
     at_given = jnp.zeros((count, prior.given)).at[:, prior.places].set(deviations[:, size:])
     rows = rows_of(question, values, options.batch) - rows_of(question, [at_given], (count,))
 
     def answer(posterior: Any, rows: Array) -> tuple[Array, Code]:
-        return posterior.mean(rows, question.targets).reshape(len(rows), size), jnp.zeros((), np.int32)
+        return posterior.mean(rows, question.targets), jnp.zeros((), np.int32)
 
     means, code = by_row(answer, numbers, question, rows, options)
-    return (means + deviations[:, :size]).reshape(*options.batch, size), code.reshape(options.batch)
+    return unpacked(means + deviations[:, :size], options), code.reshape(options.batch)

@@ -6,7 +6,7 @@ subsets that observed cells touch, the sites, take part. All other cells and obj
 An improper model is first pinned. Observing each pin again, with the negative of its variance, undoes that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from ..gaussian._equations import LOG_TAU
 from ..gaussian._faults import Code, Fault, worst
 from ._effects import Blocks, Effects
 from ._layout import Equations, Scales
-from ._lookup import static
+from ._lookup import STATIC
 from ._rounds import Round
 from ._strata import Numbers, Strata
 
@@ -72,7 +72,8 @@ class Scattered:
     touches: Touches  # of the observed cells, and then the pins
     site_strata: Int[Stored, " sites"]
     rounds: tuple[Round, ...]
-    slot_count: int = static()
+    core: Int[Stored, " core"]  # its effects that are not padding
+    slot_count: int = field(metadata=STATIC)
 
     def given(self, numbers: Numbers, seen: Bool[Array, " cells"] | None = None) -> "Posterior":
         return Posterior(self, numbers, seen)
@@ -123,7 +124,7 @@ class Posterior:
             self._weights *= jnp.pad(seen, (0, len(members) - len(seen)), constant_values=True)
         self._covariances = plan.at_sites(covariances / self._units / self._units[:, None])
         self._precision = self._assembled(plan.touches, self._weights)
-        self._effects = Effects(plan.rounds, self._covariances, self._precision)
+        self._effects = Effects(plan.rounds, self._covariances, self._precision, plan.core)
 
     def _assembled(self, touches: Touches, weights: Float[Array, " cells"]) -> Blocks:
         width, entries = self._covariances.shape[1], jnp.asarray(touches.entries)
@@ -163,7 +164,7 @@ class Posterior:
 
         def log_determinant(weights: Array) -> Array:
             precision = self._precision + self._assembled(targets.touches, weights)
-            return Effects(self._plan.rounds, self._covariances, precision).log_determinant
+            return Effects(self._plan.rounds, self._covariances, precision, self._plan.core).log_determinant
 
         members = targets.touches.members
         shared = jax.grad(log_determinant)(jnp.zeros(len(members))) * self._units[members] ** 2

@@ -70,15 +70,18 @@ class Sites:
         site_strata[self._order.position] = np.repeat([layout.strata[key] for key in self._rows], counts)
         order = np.concatenate([part.places for part in self._observed]).astype(np.int32)
         is_in_order = len(order) == pattern.given and (order[1:] > order[:-1]).all()
+        members = self._member_table(len(known))
+        core = members.by_stratum[site_strata[sum(len(each.blank) for each in self._order.rounds) :]]
         self.plan: Scattered = on_device(
             Scattered(
                 layout.equations,
                 layout.scales(partition),
                 None if is_in_order else order,
-                self._member_table(len(known)),
+                members,
                 self._touches(known, sites, True),
                 site_strata,
                 tuple(self._order.rounds),
+                np.flatnonzero(core < len(self._blocks)).astype(np.int32),
                 self._order.slot_count,
             )
         )

@@ -51,7 +51,7 @@ class Strata:
         variances = jnp.concatenate([jnp.zeros(1), numbers.pin_variance[None], variances])
         self.variances = variances[equations.noises] / self._counts
         heaviness = lax.stop_gradient(jnp.minimum(lax.rsqrt(abs(self.variances)), HEAVIEST))
-        self._basis = jax.vmap(invert)(table[..., :unknown], heaviness)
+        self._basis = jax.vmap(lambda *each: invert(*each, unknown - 1))(table[..., :unknown], heaviness)
         self._covariance = product(self._basis.null * self.variances[:, None], self._basis.null.mT)
 
     def sizes(self, scales: Array) -> Array:
@@ -61,7 +61,9 @@ class Strata:
     def _residual(
         self,
     ) -> tuple[Float[Array, "strata rows rows"], Float[Array, " strata"], Bool[Array, "strata rows"]]:
-        inverse = jax.vmap(invert)(self._covariance, jnp.ones_like(self.variances))
+        inverse = jax.vmap(lambda each: invert(each, jnp.ones(len(each)), len(self.equations.surplus)))(
+            self._covariance
+        )
         return inverse.matrix, inverse.log_determinant, inverse.is_pivot
 
     @cached_property

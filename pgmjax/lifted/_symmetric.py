@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from ..gaussian._graph import on_device
 from ._cells import Cells
 from ._groups import Block, Partition
 from ._layout import Equations, Layout, Scales, layout_of
-from ._lookup import Lookup, lookup, objects_of, static
+from ._lookup import STATIC, Lookup, lookup, objects_of
 from ._pattern import Pattern
 from ._pivoting import product
 from ._strata import Numbers, Strata
@@ -89,7 +89,7 @@ class Symmetric:
     scales: Scales
     prior: Equations | None  # unless the model is normalised as it stands
     order: Int[Stored, " cells"] | None  # of the given values
-    shapes: Shapes = static()
+    shapes: Shapes = field(metadata=STATIC)
 
     def given(self, numbers: Numbers, seen: None = None) -> "Posterior":
         return Posterior(self, numbers)
@@ -102,7 +102,7 @@ class Posterior:
         self._plan, self._numbers = plan, numbers
         self._strata = Strata(numbers, plan.equations, plan.scales)
 
-    def mean(self, values: Rows, targets: Targets) -> Float[Array, "rows *cells"]:
+    def mean(self, values: Rows, targets: Targets) -> Rows:
         informed = zip(
             self._plan.shapes.strata, targets.lookup.columns, self._plan.shapes.contrasts(values), strict=True
         )
@@ -112,10 +112,12 @@ class Posterior:
         ]
         return targets.lookup.read(values, results)
 
-    def variance(self, targets: Targets) -> tuple[Float[Array, "*cells"], Code]:
+    def variance(self, targets: Targets) -> tuple[Float[Array, " cells"], Code]:
         strata = self._strata
         own = jnp.take_along_axis(jnp.diagonal(strata.covariances, 0, 1, 2), strata.equations.columns, 1)
-        return product((1 - strata.shares).prod(1), own)[targets.lookup.blocks], jnp.zeros((), np.int32)
+        return product((1 - strata.shares).prod(1), own)[targets.lookup.blocks.ravel()], jnp.zeros(
+            (), np.int32
+        )
 
     def covariance(self, targets: Targets) -> tuple[Float[Array, "cells cells"], Code]:
         strata, blocks = self._strata, targets.lookup.blocks.ravel()
