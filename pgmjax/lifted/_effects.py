@@ -4,110 +4,116 @@ Observations give the effects a sparse precision `G`. Their posterior covariance
 needs no inverse of `C`, so that may be singular or indefinite.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._xla import add_at, scatter_add, stored, take
 from ._pivoting import invert, product
-from ._rounds import Round
+from ._rounds import Round, Schedule
 
 Blocks = Float[Array, "blocks width width"]
 Vectors = Float[Array, "sites width lanes"]
 Square = Float[Array, "core core"]
 
 SINGULAR = 2.0**-36
-"""The effects are in units of the observations' noise, so a pivot this small has cancelled."""
+"""The effects are in units of the observations' noise, so a determinant this small has cancelled."""
 
 
 class Step(NamedTuple):
+    sites: slice
     own: Blocks  # each pivot's covariance, given the later sites
     gains: Blocks  # that times each of its links
 
 
 class Effects:
-    """It lasts for one trace. Only the blocks of `precision` on and above the diagonal are read."""
+    """It lasts for one trace. Only the entries of `precision` on and above the diagonal are read."""
 
-    def __init__(
-        self, rounds: Sequence[Round], covariances: Blocks, precision: Blocks, used: Int[Array, " core"]
-    ):
-        """`used` lists the core's effects that are not padding."""
-        self._rounds, self._steps, self._used = rounds, [], used
+    def __init__(self, schedule: Schedule, covariances: Blocks, precision: Float[Array, " entries"]):
+        self._schedule, self._steps, self._width = schedule, [], covariances.shape[1]
         self.log_determinant, self.is_singular = jnp.zeros(()), jnp.zeros((), bool)
-        pivot_count, width = sum(len(each.blank) for each in rounds), covariances.shape[1]
-        site, link, core = 0, pivot_count, len(covariances) - pivot_count
-        coupled = jnp.zeros(())
-        for each in rounds:
-            sites, links = (
-                slice(site, site := site + len(each.blank)),
-                precision[link : (link := link + len(each.later))],
-            )
-            own = self._pivot(covariances[sites], precision[sites])
-            gains = stored(_times(take(own, each.pivots), links))
-            self._steps.append(Step(own, gains))
+        site, link, size, coupled = 0, schedule.pivot_count, len(schedule.core), jnp.zeros(())
+        for each in schedule.rounds:
+            sites = slice(site, site := site + len(each.blank))
+            own = self._pivots(covariances[sites], self._blocks(precision, sites.start, sites.stop))
+            links = self._blocks(precision, link, link := link + len(each.later))
+            self._steps.append(Step(sites, own, gains := stored(_times(take(own, each.pivots), links))))
             if each.pairs is None:
-                coupled = product(
-                    *(
-                        _spread(each, part, pivot_count, core, flip)
-                        for part, flip in ((links, True), (gains, False))
-                    )
-                )
-            else:
-                first, second, slots = each.pairs
-                precision = scatter_add(precision, slots, -_times(take(links, first).mT, take(gains, second)))
-        upper = (
-            precision[link : link + core**2]
-            .reshape(core, core, width, width)
-            .swapaxes(1, 2)
-            .reshape(core * width, -1)
-        )
-        self._core = covariances[site:]
-        moved = self._by_core(self._without_padding((jnp.triu(upper) + jnp.triu(upper, 1).T - coupled).T).T)
-        self._matrix = jnp.eye(len(used)) + moved
+                coupled = product(self._dense(each, links).T, self._dense(each, gains))
+                continue
+            first, second, corners = each.pairs
+            strides = jnp.where(corners < schedule.core_start * self._width**2, self._width, size)
+            updates = _times(take(links, first).mT, take(gains, second))
+            precision = scatter_add(precision, self._entries(corners, strides), -updates.ravel())
+        upper = precision[link * self._width**2 :][: size**2].reshape(size, size)
+        self._core = take(lax.collapse(covariances, 0, 2), schedule.core)
+        self._matrix = jnp.eye(size) + self._by_core(_symmetric(upper) - coupled)
         self._factors = lu_factor(lax.stop_gradient(self._matrix))
         self.log_determinant += _log_determinant(self._matrix, self._factors)
         self.is_singular |= (abs(self._factors[0].diagonal()) <= SINGULAR).any()
 
     def solve(self, forces: Vectors) -> Vectors:
         """The posterior covariance times these."""
-        spans, site = [], 0
-        for each, step in zip(self._rounds, self._steps, strict=True):
-            spans.append(slice(site, site := site + len(each.blank)))
-            forces = scatter_add(
-                forces, each.later, -_times(step.gains.mT, take(forces[spans[-1]], each.pivots))
-            )
-        right = lax.collapse(forces[site:], 0, 2)
-        core = add_at(len(right), self._used, _solve(self._matrix, self._factors, self._by_core(right)))
-        effects = forces.at[site:].set(core.reshape(forces[site:].shape))
-        for each, step, span in reversed(list(zip(self._rounds, self._steps, spans, strict=True))):
-            pulled = add_at(len(each.blank), each.pivots, _times(step.gains, take(effects, each.later)))
-            effects = effects.at[span].set(_times(step.own, forces[span]) - pulled)
+        rounds, core = list(zip(self._schedule.rounds, self._steps, strict=True)), self._schedule.core
+        for each, (sites, _, gains) in rounds:
+            forces = scatter_add(forces, each.later, -_times(gains.mT, take(forces[sites], each.pivots)))
+        flat = lax.collapse(forces, 0, 2)
+        last = _solve(self._matrix, self._factors, self._by_core(take(flat, core)))
+        effects = add_at(len(flat), core, last).reshape(forces.shape)
+        for each, (sites, own, gains) in reversed(rounds):
+            pulled = add_at(len(each.blank), each.pivots, _times(gains, take(effects, each.later)))
+            effects = effects.at[sites].set(_times(own, forces[sites]) - pulled)
         return effects
 
-    def _pivot(self, covariances: Blocks, precision: Blocks) -> Blocks:
-        width = covariances.shape[1]
-        matrices = jnp.eye(width) + _times(covariances, jnp.triu(precision) + jnp.triu(precision, 1).mT)
-        if width == 1:
-            inverses, logarithms, is_pivot = 1 / matrices, jnp.log(abs(matrices)), jnp.array(True)
-        else:
-            inverses, _, logarithms, is_pivot = jax.vmap(lambda each: invert(each, jnp.ones(width), width))(
-                matrices
-            )
+    def _pivots(self, covariances: Blocks, precision: Blocks) -> Blocks:
+        inverses, logarithms = _inverses(jnp.eye(self._width) + _times(covariances, _symmetric(precision)))
         self.log_determinant += logarithms.sum()
-        self.is_singular |= ~is_pivot.all() | (logarithms <= jnp.log(SINGULAR)).any()
+        self.is_singular |= (logarithms <= np.log(SINGULAR)).any()
         return _times(inverses, covariances)
 
-    def _by_core(self, columns: Float[Array, "core lanes"]) -> Float[Array, "core lanes"]:
-        blocks = _times(self._core, columns.reshape(*self._core.shape[:2], columns.shape[1]))
-        return self._without_padding(blocks.reshape(columns.shape))
+    def _blocks(self, entries: Array, start: int, stop: int) -> Blocks:
+        return entries[start * self._width**2 : stop * self._width**2].reshape(-1, self._width, self._width)
 
-    def _without_padding(self, rows: Array) -> Array:
-        return rows if len(rows) == len(self._used) else take(rows, self._used)
+    def _entries(self, corners: Int[Array, " blocks"], strides: Array | int) -> Int[Array, " entries"]:
+        """The core has no padding. A block's own spills into its neighbours', but holds only zeros."""
+        lanes = lax.iota(np.int32, self._width)
+        return (corners[:, None, None] + jnp.reshape(strides, (-1, 1, 1)) * lanes[:, None] + lanes).ravel()
+
+    def _dense(self, each: Round, links: Blocks) -> Float[Array, "effects core"]:
+        rows, size = len(each.blank) * self._width, len(self._schedule.core)
+        columns = take(self._schedule.starts, each.later - self._schedule.pivot_count)
+        entries = self._entries(each.pivots * (self._width * size) + columns, size)
+        return add_at(rows * size + self._width, entries, links.ravel())[: rows * size].reshape(rows, size)
+
+    def _by_core(self, columns: Float[Array, "core lanes"]) -> Float[Array, "core lanes"]:
+        """The core's own covariance times these."""
+        if self._width == 1:
+            return self._core * columns
+        starts = take(self._schedule.starts, self._schedule.core // self._width - self._schedule.pivot_count)
+        rows = (take(columns, jnp.minimum(starts + lane, len(columns) - 1)) for lane in range(self._width))
+        return jnp.asarray(sum(self._core[:, lane, None] * each for lane, each in enumerate(rows)))
+
+
+def _symmetric(upper: Array) -> Array:
+    return jnp.where(jnp.tri(upper.shape[-1], dtype=bool), upper.mT, upper)
+
+
+def _inverses(matrices: Blocks) -> tuple[Blocks, Float[Array, " blocks"]]:
+    """With the logarithms of the determinants' sizes."""
+    if (width := matrices.shape[1]) == 1:
+        return 1 / matrices, jnp.log(abs(matrices[:, 0, 0]))
+    if width == 2:
+        determinants = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
+        adjugates = matrices[:, ::-1, ::-1].mT * np.array([[1, -1], [-1, 1]], float)
+        return adjugates / determinants[:, None, None], jnp.log(abs(determinants))
+    found = jax.vmap(lambda each: invert(each, jnp.ones(width), width))(matrices)
+    is_regular: Bool[Array, " blocks"] = found.is_pivot.all(1)
+    return found.matrix, jnp.where(is_regular, found.log_determinant, -jnp.inf)
 
 
 def _times(first: Blocks, second: Array) -> Array:
@@ -115,14 +121,6 @@ def _times(first: Blocks, second: Array) -> Array:
     if first.shape[2] > 4:
         return product(first, second)
     return jnp.asarray(sum(first[:, :, at, None] * second[:, None, at] for at in range(first.shape[2])))
-
-
-def _spread(each: Round, links: Blocks, first: int, core: int, flip: bool) -> Float[Array, "rows columns"]:
-    """The links to the core as a dense matrix."""
-    pivots, width = len(each.blank), links.shape[1]
-    table = add_at(pivots * core, each.pivots * core + each.later - first, links)
-    matrix = table.reshape(pivots, core, width, width).swapaxes(1, 2).reshape(pivots * width, core * width)
-    return matrix.T if flip else matrix
 
 
 def _solve(matrix: Square, factors: tuple[Array, Array], right: Array) -> Array:

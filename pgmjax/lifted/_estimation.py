@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from .._errors import InputError
 from .._learnable import Learn
-from .._newton import Local, minimise
+from ._newton import Local, Problem, minimise
 from .._status import Status
 from .._xla import is_traced, take
 from ..gaussian._equations import Parameters
@@ -93,10 +93,8 @@ class Observations:
 
         if not np.isfinite((first := local(whole[chosen])).loss):
             self.model.log_prob(self.evidence)
-        is_offset, is_variance = chosen < ends[0], chosen >= ends[1]
-        best, losses, status = minimise(
-            local, whole[chosen], first, is_offset, is_variance, max_steps, tolerance, patience
-        )
+        problem = Problem(local, chosen < ends[0], chosen >= ends[1])
+        best, losses, status = minimise(problem, whole[chosen], first, max_steps, tolerance, patience)
         if self._may_contradict:
             self.model._rebuilt(parameters(best)).log_prob(self.evidence)
         return parameters(best), losses, status

@@ -1,6 +1,6 @@
 """What can be shifted at no cost in a relational model, until evidence anchors it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +19,10 @@ class Raft(NamedTuple):
 
     blocks: tuple[Block, ...]
     apart: Groups
+
+    def led_by(self, observed: Collection[Quantity]) -> "Raft":
+        """The first block takes the pin, and one that is observed causes the least rounding."""
+        return Raft(tuple(sorted(self.blocks, key=lambda block: block.quantity not in observed)), self.apart)
 
 
 @lru_cache(maxsize=128)

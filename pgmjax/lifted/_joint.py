@@ -80,7 +80,7 @@ def joint_of(model: LiftedModel) -> LiftedGaussian:
     structure, extent = model._structure, model._extent
     partition = Partition.of_model(structure, extent)
     check_anchored(structure, partition, [], extent)
-    layout, labels = prior_layout(structure, structure, partition), extent.domains.labels
+    layout, labels = prior_layout(structure, (), partition), extent.domains.labels
     result = _moments(
         model._numbers, layout.equations, layout.scales(partition), options=limits_of(model.variances)
     )

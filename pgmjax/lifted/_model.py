@@ -21,7 +21,7 @@ from ..gaussian._equations import Parameters
 from ..gaussian._faults import Code, Fault, checked, worst
 from ..gaussian._gaussian import Gaussian, from_moments
 from ..gaussian._module import Module
-from ..gaussian._names import Names, listed
+from ..gaussian._names import Names
 from ..gaussian._network import KINDS, LogProb, Marginals
 from ..gaussian._normals import seeds
 from . import _inference as inference
@@ -33,7 +33,7 @@ from ._planning import Planned, Wanted, plan
 from ._sampling import prior_of, sample
 from ._strata import Numbers
 from ._structure import Structure
-from ._syntax import parse_atom
+from ._syntax import texts_of
 from ._targets import every_atom, picked, queried
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class LiftedModel(Module):
     _offsets: Float[Array, " factors"]
     _coefficients: Float[Array, " coefficients"]
     _sizes: Sizes = eqx.field(repr=False)
-    _text: Hashable = eqx.field(static=True)  # the atoms as they were written
+    _text: Any = eqx.field(static=True)  # the atoms as they were written
     _structure: Structure = eqx.field(static=True, repr=False)
     _domains: Domains = eqx.field(static=True, repr=False)
     _digits: Digits = eqx.field(static=True, repr=False)
@@ -115,7 +115,7 @@ class LiftedModel(Module):
 
     def query(self, atoms: str | Sequence[str], evidence: Evidence = None, *, throw: bool = True) -> Gaussian:
         """The joint posterior of ground atoms, sums and means, in that order. A batch has a mean for each row."""
-        call, texts = Call(self, evidence), _texts(atoms)
+        call, texts = Call(self, evidence), texts_of(atoms)
         if call.evidence.pattern.varies:
             raise InputError(
                 "the rows of this batch have different gaps, so no one covariance; use `marginals`"
@@ -146,7 +146,7 @@ class LiftedModel(Module):
         `at` picks some instead: positions or names, a tuple of such columns, or a frame with those columns.
         Several atoms share one solve, and give a mapping.
         """
-        call, texts = Call(self, evidence), _texts(atom)
+        call, texts = Call(self, evidence), texts_of(atom)
 
         def targets() -> tuple[tuple[tuple[int, ...], ...], list[Cells]]:
             cells = [picked(self._structure, call.extent, text, at) for text in texts]
@@ -228,13 +228,6 @@ class LiftedModel(Module):
     @property
     def _numbers(self) -> Numbers:
         return Numbers(Parameters(self._offsets, self._coefficients, self.variances), self._sizes)
-
-
-def _texts(atoms: Any) -> tuple[str, ...]:
-    texts = (atoms,) if isinstance(atoms, str) else tuple(listed(atoms))
-    for text in texts:
-        parse_atom(text)
-    return texts  # pyright: ignore[reportReturnType]
 
 
 class Call:

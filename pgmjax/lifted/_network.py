@@ -79,7 +79,7 @@ class LiftedNetwork(LiftedModel):
 
     @property
     def _nodes(self) -> tuple[Node, ...]:
-        return self._text  # pyright: ignore[reportReturnType]
+        return self._text
 
     @staticmethod
     def _blueprint(text: tuple[Node, ...], extent: Extent) -> Blueprint:

@@ -22,10 +22,12 @@ class Source(NamedTuple):
 
 
 class Pattern:
-    """Attributes:
-    observed: The cells of each quantity that has any.
-    places: Where each of those has its value, among all that were given.
-    varies: Whether the rows of a batch have gaps in different cells.
+    """Two values for one cell are refused.
+
+    Attributes:
+        observed: The cells of each quantity that has any.
+        places: Where each of those has its value, among all that were given.
+        varies: Whether the rows of a batch have gaps in different cells.
     """
 
     def __init__(self, sources: Sequence[Source], varies: bool, structure: Structure, extent: Extent):
@@ -47,6 +49,11 @@ class Pattern:
     @property
     def count(self) -> int:
         return sum(map(len, self.places))
+
+    def reordering(self, places: Sequence[Positions]) -> Positions | None:
+        """These places in one array, or None if that would pick all the given values in order."""
+        order = np.concatenate([np.zeros(0, np.int32), *places], dtype=np.int32)
+        return None if len(order) == self.given and (order[1:] > order[:-1]).all() else order
 
     def describe(self, place: int) -> str:
         """The cell of a given value."""

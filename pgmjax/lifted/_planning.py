@@ -7,7 +7,7 @@ import numpy as np
 
 from ._cells import Cells
 from ._domains import Extent
-from ._floating import check_anchored, pinned, rafts
+from ._floating import Raft, check_anchored, pinned, rafts
 from ._groups import Block, Partition, split_domains
 from ._layout import MOST_ROWS, Layout, dimensions, layout_of
 from ._pattern import Pattern
@@ -38,10 +38,9 @@ class Planned(NamedTuple):
     has_sums: bool
 
 
-def prior_layout(model: Structure, sums: Structure, partition: Partition) -> Layout:
-    """Without evidence, and pinned if that is needed."""
-    proper = pinned(sums, rafts(model, partition.groups))
-    return layout_of(proper, partition.groups, (), len(partition.splits))
+def prior_layout(structure: Structure, floating: Sequence[Raft], partition: Partition) -> Layout:
+    """Without evidence, and pinned where it floats."""
+    return layout_of(pinned(structure, floating), partition.groups, (), len(partition.splits))
 
 
 def plan(
@@ -51,7 +50,9 @@ def plan(
     structure = model.with_sums(each.quantity for each in (*pattern.observed, *cells))
     own, has_sums = Partition.of_model(model, extent), any(each.quantity.summed for each in pattern.observed)
     check_anchored(model, own, pattern.observed, extent)
-    floating = rafts(model, own.groups)
+    floating = [
+        raft.led_by({each.quantity for each in pattern.observed}) for raft in rafts(model, own.groups)
+    ]
     if not pattern.varies and (
         arrangement := _arranged(structure, extent, pattern, is_exact or has_sums, own)
     ):
@@ -59,7 +60,7 @@ def plan(
         method = arrangement.plan(structure, pinned(structure, floating) if needs_prior else None)
         targets = arrangement.targets(structure, cells, wanted == "covariance") if cells else None
         return Planned(Question(method, targets), list(arrangement.layout(structure).blocks), has_sums)
-    layout, ends = prior_layout(model, structure, own), np.cumsum([0, *(each.size for each in cells)])
+    layout, ends = prior_layout(structure, floating, own), np.cumsum([0, *(each.size for each in cells)])
     parts = parts_of(layout, own, cells, list(map(np.arange, ends, ends[1:])))
     asked = tuple(sorted({part.block for part in parts}, key=layout.blocks.__getitem__))
     if is_linked := wanted == "variances" and ends[-1] > FEW_TARGETS:

@@ -1,6 +1,6 @@
 """A relational continuous model: a product of normal potentials on the differences between atoms."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -28,7 +28,7 @@ from ._structure import (
     declared_axes,
     structure_of,
 )
-from ._syntax import Comparison, LogicalVariable, parse_atom, parse_constraints
+from ._syntax import Comparison, LogicalVariable, parse_atom, parse_constraints, texts_of
 from ._targets import MOST_ASKED
 
 
@@ -36,6 +36,11 @@ class Pair(NamedTuple):
     first: str
     second: str | None
     where: str | None
+
+
+class Text(NamedTuple):
+    pairs: tuple[Pair, ...]
+    atoms: tuple[str, ...]
 
 
 class RelationalModel(LiftedModel):
@@ -47,7 +52,14 @@ class RelationalModel(LiftedModel):
 
     _KINDS: ClassVar[tuple[str, str, str]] = "shift", "coefficient", "variance"
 
-    def __init__(self, potentials: Iterable[RelationalNormal], domains: Mapping[str, Domain] | None = None):
+    def __init__(
+        self,
+        potentials: Iterable[RelationalNormal],
+        domains: Mapping[str, Domain] | None = None,
+        *,
+        atoms: Sequence[str] = (),
+    ):
+        """`atoms` declares any whose domains the potentials do not show, such as "Market(S)"."""
         potentials = list(potentials) if isinstance(potentials, Iterable) else []
         if not potentials or not all(isinstance(each, RelationalNormal) for each in potentials):
             raise InputError("a relational model needs a list of one or more `RelationalNormal` potentials")
@@ -56,7 +68,9 @@ class RelationalModel(LiftedModel):
             is_pair = isinstance(each.second, str)
             text.append(Pair(each.first, each.second if is_pair else None, each.where))  # pyright: ignore[reportArgumentType]
             shifts.append(each.shift if is_pair else numbers(each.second, "a prior's mean") + each.shift)
-        self._build(tuple(text), domains, (shifts, [], [each.variance for each in potentials]))
+        self._build(
+            Text(tuple(text), texts_of(atoms)), domains, (shifts, [], [each.variance for each in potentials])
+        )
 
     @property
     def potentials(self) -> tuple[RelationalNormal, ...]:
@@ -86,7 +100,10 @@ class RelationalModel(LiftedModel):
         selection = self._structure.select(atom, extent)
         if selection.quantity.summed or len(selection.free) < len(selection.arguments):
             raise InputError(f"{atom}: a whole atom is eliminated, so its arguments are logical variables")
-        smaller = RelationalModel(*eliminated(self._structure, extent, selection.quantity, self.potentials))
+        others = [text for text in self.atoms if parse_atom(text).name != selection.quantity.name]
+        smaller = RelationalModel(
+            *eliminated(self._structure, extent, selection.quantity, self.potentials), atoms=others
+        )
         return smaller._rebuilt(smaller._known, self._dtype)
 
     def ground(self, evidence: Evidence = None) -> GaussianNetwork:
@@ -102,7 +119,7 @@ class RelationalModel(LiftedModel):
 
     @property
     def _pairs(self) -> tuple[Pair, ...]:
-        return self._text  # pyright: ignore[reportReturnType]
+        return self._text.pairs
 
     @property
     def _known(self) -> Any:
@@ -110,9 +127,10 @@ class RelationalModel(LiftedModel):
         return parameters if is_traced(parameters) else [each.tolist() for each in self.precise_parameters]
 
     @staticmethod
-    def _blueprint(text: tuple[Pair, ...], extent: Extent) -> Blueprint:
-        atoms, factors = _declared([end for pair in text for end in pair[:2] if end is not None], extent), []
-        for number, (first, second, where) in enumerate(text):
+    def _blueprint(text: Text, extent: Extent) -> Blueprint:
+        ends = [end for pair in text.pairs for end in pair[:2] if end is not None]
+        atoms, factors = _declared([*text.atoms, *ends], extent), []
+        for number, (first, second, where) in enumerate(text.pairs):
             variables = Variables(atoms, extent)
             terms = [
                 variables.term(end, sign) for end, sign in ((first, PLUS), (second, MINUS)) if end is not None
@@ -126,16 +144,17 @@ class RelationalModel(LiftedModel):
             factors.append(
                 Factor(tuple(variables.ranges), len(variables.ranges), tuple(terms), FIRST + number)
             )
-        owners = Names([f"potential {number}" for number in range(len(text))])
+        owners = Names([f"potential {number}" for number in range(len(factors))])
         return Blueprint(structure_of(tuple(atoms.items()), tuple(factors), False), owners, ())
 
     def _document(self) -> dict[str, Any]:
         shifts, _, variances = self._known
         pairs = zip(self._pairs, shifts, variances, strict=True)
         return {
+            "atoms": self._text.atoms,
             "potentials": [
                 pair._asdict() | {"shift": shift, "variance": variance} for pair, shift, variance in pairs
-            ]
+            ],
         }
 
     @classmethod
@@ -150,7 +169,7 @@ class RelationalModel(LiftedModel):
             )
             for each in document.records("potentials", *Pair._fields, "shift", "variance")
         ]
-        return cls(potentials, domains)
+        return cls(potentials, domains, atoms=document.get("atoms", list))
 
 
 def _declared(texts: list[str], extent: Extent) -> dict[Quantity, Axes]:
@@ -165,7 +184,7 @@ def _declared(texts: list[str], extent: Extent) -> dict[Quantity, Axes]:
     for text, domains in found.values():
         if None in domains:
             raise InputError(
-                f"{text}: no potential has a logical variable in place of this object, to give its domain"
+                f"{text}: no potential has a logical variable in place of this object, to give its domain. Declare it in `atoms=`"
             )
     return dict(declared_axes(name, domains, text, extent.domains) for name, (text, domains) in found.items())  # pyright: ignore[reportArgumentType]
 

@@ -20,6 +20,7 @@ from ..gaussian._graph import on_device
 from ..gaussian._normals import normals
 from ._cells import Cells
 from ._domains import Extent
+from ._floating import rafts
 from ._groups import Partition, split_domains
 from ._inference import Options, by_row, compiled, rows_of, unpacked, usable
 from ._layout import Equations, Scales
@@ -63,7 +64,10 @@ class Prior:
 def prior_of(model: Structure, extent: Extent, atoms: Sequence[Cells], pattern: Pattern) -> Prior:
     partition = Partition(split_domains(model, len(extent.sizes), atoms) or [], extent)
     structure = model.with_sums(each.quantity for each in pattern.observed)
-    layout, cells = prior_layout(model, structure, partition), [*atoms, *pattern.observed]
+    layout, cells = (
+        prior_layout(structure, rafts(model, partition.groups), partition),
+        [*atoms, *pattern.observed],
+    )
     table = lookup(layout, partition, list(layout.strata), {}, cells, structure.atoms)
     noises = tuple(
         (len(rows), *map(partition.count, key)) for key, rows in zip(layout.strata, layout.rows, strict=True)

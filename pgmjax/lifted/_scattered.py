@@ -6,16 +6,14 @@ subsets that observed cells touch, the sites, take part. All other cells and obj
 An improper model is first pinned. Observing each pin again, with the negative of its variance, undoes that.
 """
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.tree_util import register_dataclass
 from jaxtyping import Array, Bool, Float, Int
 
-from .._xla import add_at, stored, take
+from .._xla import add_at, scatter_add, stored, take
 from ..gaussian._batches import by_lanes
 from ..gaussian._elimination.pivot import LOST
 from ..gaussian._elimination.steps import Stored
@@ -23,8 +21,7 @@ from ..gaussian._equations import LOG_TAU
 from ..gaussian._faults import Code, Fault, worst
 from ._effects import Blocks, Effects
 from ._layout import Equations, Scales
-from ._lookup import STATIC
-from ._rounds import Round
+from ._rounds import Schedule
 from ._strata import Numbers, Strata
 
 Rows = Float[Array, "rows cells"]
@@ -62,18 +59,14 @@ class Components(NamedTuple):
     covariances: Float[Array, "strata members members"]  # the rest
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Scattered:
+class Scattered(NamedTuple):
     equations: Equations
     scales: Scales
     order: Int[Stored, " cells"] | None
     members: Members
     touches: Touches  # of the observed cells, and then the pins
     site_strata: Int[Stored, " sites"]
-    rounds: tuple[Round, ...]
-    core: Int[Stored, " core"]  # its effects that are not padding
-    slot_count: int = field(metadata=STATIC)
+    schedule: Schedule
 
     def given(self, numbers: Numbers, seen: Bool[Array, " cells"] | None = None) -> "Posterior":
         return Posterior(self, numbers, seen)
@@ -124,14 +117,13 @@ class Posterior:
             self._weights *= jnp.pad(seen, (0, len(members) - len(seen)), constant_values=True)
         self._covariances = plan.at_sites(covariances / self._units / self._units[:, None])
         self._precision = self._assembled(plan.touches, self._weights)
-        self._effects = Effects(plan.rounds, self._covariances, self._precision, plan.core)
+        self._effects = Effects(plan.schedule, self._covariances, self._precision)
 
-    def _assembled(self, touches: Touches, weights: Float[Array, " cells"]) -> Blocks:
-        width, entries = self._covariances.shape[1], jnp.asarray(touches.entries)
-        totals = add_at(
-            (self._plan.slot_count + 1) * width**2, entries.ravel(), jnp.tile(weights, len(entries))
-        )
-        return totals.reshape(-1, width, width)
+    def _assembled(self, touches: Touches, weights: Float[Array, " cells"]) -> Float[Array, " entries"]:
+        precision = jnp.zeros(self._plan.schedule.entry_count(self._covariances.shape[1]))
+        for entries in jnp.asarray(touches.entries):
+            precision = scatter_add(precision, entries, weights)
+        return precision
 
     def _fitted(self, deviations: Lanes) -> tuple[Array, Lanes]:
         """The effects, and each observation's own noise, both in units."""
@@ -164,7 +156,7 @@ class Posterior:
 
         def log_determinant(weights: Array) -> Array:
             precision = self._precision + self._assembled(targets.touches, weights)
-            return Effects(self._plan.rounds, self._covariances, precision, self._plan.core).log_determinant
+            return Effects(self._plan.schedule, self._covariances, precision).log_determinant
 
         members = targets.touches.members
         shared = jax.grad(log_determinant)(jnp.zeros(len(members))) * self._units[members] ** 2
@@ -190,7 +182,7 @@ class Posterior:
             is_shared = (is_same | (groups == 0)[:, None, None]).all(0) & (targets.absent == number).any(0)
             return total + covariance[members[:, None], members] * is_shared, None
 
-        entries = self._covariances.size + sum(len(each.later) for each in plan.rounds)
+        entries = self._covariances.size + plan.schedule.core_start
         total = by_lanes(columns, entries, jnp.arange(len(members))[:, None]) * self._units[members]
         total *= self._units[members, None]
         total += self.components.noises[members] * (is_same.all(0) & (members[:, None] == members))

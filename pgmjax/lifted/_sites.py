@@ -65,25 +65,14 @@ class Sites:
         levels = np.repeat(
             np.argsort(np.lexsort((-np.array(counts), [-len(key) for key in self._rows]))), counts
         )
-        self._order = Order(_graph([sites, self._sites(linking)], len(depths)), depths, levels, self._width)
+        widths = np.repeat([len(self._members[key]) for key in self._rows], counts)
+        self._order = Order(_graph([sites, self._sites(linking)], len(depths)), depths, levels, widths)
         site_strata = np.empty(len(depths), np.int32)
         site_strata[self._order.position] = np.repeat([layout.strata[key] for key in self._rows], counts)
-        order = np.concatenate([part.places for part in self._observed]).astype(np.int32)
-        is_in_order = len(order) == pattern.given and (order[1:] > order[:-1]).all()
-        members = self._member_table(len(known))
-        core = members.by_stratum[site_strata[sum(len(each.blank) for each in self._order.rounds) :]]
-        self.plan: Scattered = on_device(
-            Scattered(
-                layout.equations,
-                layout.scales(partition),
-                None if is_in_order else order,
-                members,
-                self._touches(known, sites, True),
-                site_strata,
-                tuple(self._order.rounds),
-                np.flatnonzero(core < len(self._blocks)).astype(np.int32),
-                self._order.slot_count,
-            )
+        order = pattern.reordering([part.places for part in self._observed])
+        parts = order, self._member_table(len(known)), self._touches(known, sites, True), site_strata
+        self.plan = on_device(
+            Scattered(layout.equations, layout.scales(partition), *parts, self._order.schedule)
         )
 
     def _pins(self, floating: Sequence[Raft]) -> list[Part]:
@@ -112,7 +101,7 @@ class Sites:
     def _sites(self, parts: Sequence[Part]) -> Positions:
         """For each cell, the site of each of its `_keys`, or -1."""
         depth = max((len(self._keys(part.block)) for part in parts), default=1)
-        sites = np.full((depth, sum(part.cells.size for part in parts)), -1)
+        sites = np.full((depth, sum(part.cells.size for part in parts)), -1, np.int32)
         for part, span in _spans(parts):
             for row, key in enumerate(self._keys(part.block)):
                 numbers = self._rows[key].find(part.columns(key))
@@ -120,30 +109,24 @@ class Sites:
         return sites
 
     def _touches(self, parts: Sequence[Part], sites: Positions, is_linked: bool) -> Touches:
-        members, lanes = np.empty(sites.shape[1], np.int32), np.zeros(sites.shape, np.int32)
+        width, none = self._width, len(self._order.position) * self._width
+        members, effects = np.empty(sites.shape[1], np.int32), np.full(sites.shape, none, np.int32)
+        firsts = np.append(self._order.position * width, none).astype(np.int32)
         for part, span in _spans(parts):
             members[span] = self._blocks.index(part.block)
             for row, key in enumerate(self._keys(part.block)):
-                lanes[row, span] = self._members[key].index(part.block)
-        positions, width = self._order.position[sites], self._width
-        effects = np.where(sites < 0, len(self._order.position) * width, positions * width + lanes)
+                lane = self._members[key].index(part.block)
+                effects[row, span] = np.minimum(firsts[sites[row, span]] + lane, none)
         if not is_linked:
-            return Touches(members, effects.astype(np.int32), None)
-        pairs = list(combinations_with_replacement(range(len(sites)), 2))
-        entries = np.empty((len(pairs), len(members)), np.int32)
-        for row, (first, second) in zip(entries, pairs, strict=True):
-            low, high = (
-                np.minimum(effects[first], effects[second]),
-                np.maximum(effects[first], effects[second]),
-            )
-            is_absent = high == len(self._order.position) * width
-            slots = self._order.slots(low // width, np.where(is_absent, low, high) // width)
-            row[:] = np.where(
-                is_absent,
-                self._order.slot_count * width**2,
-                (slots * width + low % width) * width + high % width,
-            )
-        return Touches(members, effects.astype(np.int32), entries)
+            return Touches(members, effects, None)
+        pairs = list(combinations_with_replacement(effects, 2))
+        entries = np.full((len(pairs), len(members)), self._order.schedule.entry_count(width) - 1, np.int32)
+        for row, pair in zip(entries, pairs, strict=True):
+            low, high = np.minimum(*pair), np.maximum(*pair)
+            present = slice(None) if high.max() < none else high < none
+            (first, down), (second, across) = np.divmod(low[present], width), np.divmod(high[present], width)
+            row[present] = self._order.entries(first, second, down, across)
+        return Touches(members, effects, entries)
 
     def _member_table(self, known: int) -> Members:
         layout, count = self._layout, len(self._blocks)

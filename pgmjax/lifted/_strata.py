@@ -31,8 +31,10 @@ class Numbers(NamedTuple):
 
     @property
     def pin_variance(self) -> Float[Array, ""]:
-        """Any would do. One like the model's own causes the least rounding."""
-        return lax.stop_gradient(self.parameters.variances.max())
+        """Any would do. The median of the model's own causes the least rounding."""
+        return jnp.sort(lax.stop_gradient(self.parameters.variances))[
+            (len(self.parameters.variances) - 1) // 2
+        ]
 
 
 class Strata:

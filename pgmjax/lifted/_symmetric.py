@@ -207,10 +207,8 @@ class Arrangement:
                 found[block][own.flat(slots)] = places[chosen]
         blocks = sorted(found, key=lambda block: bool(block.plural))
         ends = np.cumsum([0, *(len(found[block]) for block in blocks)]).tolist()
-        order = np.concatenate([np.zeros(0, np.int32), *(found[block] for block in blocks)])
-        is_in_order = len(order) == pattern.given and (order[1:] > order[:-1]).all()
         spans = dict(zip(blocks, map(range, ends, ends[1:]), strict=True))
-        return cls(partition, spans, None if is_in_order else order)
+        return cls(partition, spans, pattern.reordering([found[block] for block in blocks]))
 
     def layout(self, structure: Structure) -> Layout:
         return layout_of(structure, self.partition.groups, tuple(self.spans), len(self.partition.splits))

@@ -1,6 +1,7 @@
 """Atoms and constraints as text, written as in PSL."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -56,6 +57,14 @@ def _parse_atom(text: str) -> Atom | None:
         return None
     arguments = tuple(map(_argument, re.findall(_ARGUMENT, match[2] or "")))
     return Atom(match[1], arguments, tuple(re.findall(_WORD, match[3])))
+
+
+def texts_of(atoms: Any) -> tuple[str, ...]:
+    """One atom or several, each checked."""
+    texts = tuple(atoms) if isinstance(atoms, Iterable) and not isinstance(atoms, str) else (atoms,)
+    for text in texts:
+        parse_atom(text)
+    return tuple(map(str, texts))
 
 
 def parse_constraints(text: Any) -> list[Comparison]:

@@ -1,13 +1,11 @@
 """Networks to test on, and dense NumPy answers to compare with."""
 
-import os
-from pathlib import Path
-
 import numpy as np
-import pytest
 from scipy.stats import multivariate_normal
 
 import pgmjax as pj
+
+from ..public import public as public_data
 
 NAN = np.nan
 LECTURE = {
@@ -19,9 +17,7 @@ MEAN, COVARIANCE = np.array([1.0, -3, 4]), np.array([[4.0, 2, -2], [2, 5, -5], [
 
 
 def public(name):
-    if "PGMJAX_DATA" not in os.environ:
-        pytest.skip("set PGMJAX_DATA to the folder of public data")
-    return Path(os.environ["PGMJAX_DATA"]) / "gaussian" / name
+    return public_data("gaussian") / name
 
 
 def assert_close(actual, expected, tolerance=None):

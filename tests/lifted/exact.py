@@ -40,14 +40,18 @@ class ExactNetwork:
     def lifted(self):
         written = {name: text(name, node[0]) for name, node in self.nodes.items()}
         nodes = {
-            written[name]: pj.Linear(b, {written[p]: w for p, w in parents.items()}, variance=v, aggregate=how)
+            written[name]: pj.Linear(
+                b, {written[p]: w for p, w in parents.items()}, variance=v, aggregate=how
+            )
             for name, (_, b, parents, v, how) in self.nodes.items()
         }
         return pj.LiftedNetwork(nodes, self.sizes)
 
     def random_cells(self, random, count):
         names = map(str, random.choice(list(self.nodes), count))
-        return list(dict.fromkeys((n, tuple(random.integers(3, size=len(self.nodes[n][0])).tolist())) for n in names))
+        return list(
+            dict.fromkeys((n, tuple(random.integers(3, size=len(self.nodes[n][0])).tolist())) for n in names)
+        )
 
     def _size(self, variables):
         return math.prod(self.sizes[variable] for variable in variables)
@@ -69,6 +73,9 @@ class ExactNetwork:
         for at, value in enumerate(evidence.values()):
             error, variance = Fraction(value) - mean[at], matrix[at, at]
             log_prob -= (math.log(math.tau * variance) + float(error**2 / variance)) / 2
-            mean, matrix = mean + matrix[at] * error / variance, matrix - np.outer(matrix[at], matrix[at]) / variance
+            mean, matrix = (
+                mean + matrix[at] * error / variance,
+                matrix - np.outer(matrix[at], matrix[at]) / variance,
+            )
         known = len(evidence)
         return mean[known:].astype(float), matrix[known:, known:].astype(float), log_prob

@@ -1,6 +1,7 @@
 """Random lifted models, and their answers by grounding in plain Python and dense NumPy."""
 
 import itertools
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ class Ground:
 
     atoms: dict
     sizes: dict
-    equations: list  # of ({(name, objects): weight}, offset, variance)
+    equations: list  # of (pairs of a cell and its weight, offset, variance)
 
     def __post_init__(self):
         self.cells = [(name, at) for name in self.atoms for at in np.ndindex(self.shape(name))]
@@ -36,6 +37,20 @@ class Ground:
         return np.array([self.index[name, at] for at in np.ndindex(self.shape(name))]).reshape(
             self.shape(name)
         )
+
+    def of_potentials(self, model):
+        """Another relational model on the same cells, from the text of its potentials."""
+
+        def parsed(atom):
+            name, *arguments = re.findall(r"\w+", atom)
+            return name, tuple(int(each) if each.isdigit() else each for each in arguments)
+
+        equations = []
+        for each in model.potentials:
+            ends = [parsed(end) for end in (each.first, each.second) if isinstance(end, str)]
+            left_out = [(name, int(at)) for name, at in re.findall(r"(\w+) != (\d+)", each.where or "")]
+            equations += pairwise(ends, left_out, each.shift, each.variance, self.sizes)
+        return Ground(self.atoms, self.sizes, equations)
 
     def is_proper(self, values):
         free = self.rows[:, np.isnan(values)]
@@ -78,6 +93,14 @@ def groundings(variables, sizes):
 
 def cell(name, arguments, objects):
     return name, tuple(objects.get(each, each) for each in arguments)
+
+
+def pairwise(ends, left_out, shift, variance, sizes):
+    return [
+        ([(cell(*end, objects), sign) for end, sign in zip(ends, (1, -1), strict=False)], shift, variance)
+        for objects in groundings([each for _, arguments in ends for each in arguments], sizes)
+        if all(objects[each] != at for each, at in left_out)
+    ]
 
 
 def random_atoms(random, count, largest):
@@ -126,11 +149,7 @@ def random_relational(random, count=4, largest=4):
         potentials.append(
             pj.RelationalNormal(*(text(*end) for end in ends), variance=variance, shift=shift, where=where)
         )
-        equations += [
-            ([(cell(*end, objects), sign) for end, sign in zip(ends, (1, -1), strict=False)], shift, variance)
-            for objects in groundings(variables, sizes)
-            if all(objects[each] != at for each, at in left_out.items())
-        ]
+        equations += pairwise(ends, left_out.items(), shift, variance, sizes)
     return pj.RelationalModel(potentials, domains), Ground(atoms, sizes, equations)
 
 
