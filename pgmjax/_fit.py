@@ -20,7 +20,7 @@ from .gaussian._learnable import Changes
 from .gaussian._network import GaussianNetwork
 from .gaussian._rows import Table, as_cells
 from .hinge._learnable import LogFactors
-from .lifted._estimation import Observations, is_evidence
+from .lifted._estimation import Observations, needs_planning
 from .lifted._learnable import LiftedFrom
 from .lifted._model import Evidence, LiftedModel
 
@@ -84,11 +84,11 @@ def fit(
         raise InputError(f"expected an optimiser, such as `optax.adam(0.1)`; found {optimizer!r}")
     if by_likelihood and isinstance(model, LiftedModel):
         return _fit_lifted(model, data, optimizer, learn, regularization, stopping)
-    if by_likelihood:
+    if by_likelihood and isinstance(model, GaussianNetwork):
         return _fit_network(model, data, optimizer or LBFGS, learn, regularization, stopping)
     if isinstance(model, GaussianNetwork) and hasattr(data, "columns"):  # a frame cannot pass through `jit`
         data, _ = as_cells(model.graph.names, data, model.variances.dtype)
-    if isinstance(model, LiftedModel) and is_evidence(model, data):  # nor can gaps and positions
+    if isinstance(model, LiftedModel) and needs_planning(model, data):
         data = model.evidence(data)
     params, rest = partition(model, learn=learn)
     objective = Objective.of(model, rest, data, loss, regularization)

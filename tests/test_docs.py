@@ -30,7 +30,7 @@ def test_examples_run_and_their_solutions_are_certified(path):
     names = {}
     for code in examples(path):
         exec(compile(code, str(path), "exec"), names)
-    assert path.name == "gaussian.md" or names["solution"].gap <= 1e-4  # that page asserts its own answers
+    assert path.stem in ("gaussian", "lifted") or names["solution"].gap <= 1e-4  # those assert their answers
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -1,8 +1,8 @@
 """Integrates an atom out of a relational model. What remains is again pairwise.
 
 Its neighbours are joined two by two, with the product of their weights and the covariance that the atom has
-given them. If each instance has its own neighbours, that is inversion. If it has a whole domain of them, it is
-pairwise elimination, and a logical variable meets a second one over the same domain.
+given them. If each instance has its own neighbours, that is inversion. If it has a whole domain of them, it
+is pairwise elimination, and a logical variable meets a second one over the same domain.
 """
 
 import math
@@ -106,7 +106,7 @@ class _Links:
 def _covariances(
     block: Block, outer: Any, inner: list[tuple[frozenset[Group], Any]]
 ) -> Iterator[tuple[set[Group], Any]]:
-    """For instances that are alike along these axes, given the neighbours; times the size of the other axes."""
+    """Of instances alike along some axes, given the neighbours, times the size of the other axes."""
     coupled = [group for group in block.plural if any(group not in shared for shared, _ in inner)]
 
     def variance(contrasted: set[Group]) -> Any:
@@ -117,7 +117,7 @@ def _covariances(
         covariance = sum(
             (-1) ** len(more) * variance((alike & set(coupled)) | set(more)) for more in subsets(loose)
         )
-        # A link that is in force already cannot tell two instances apart by any further axis.
+        # Otherwise the terms cancel exactly: no inner link that is left joins instances along that axis.
         if all(
             any(group not in shared and alike & set(coupled) <= shared for shared, _ in inner)
             for group in loose

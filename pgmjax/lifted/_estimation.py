@@ -10,14 +10,16 @@ from jaxtyping import Array, Float
 
 from .._errors import InputError
 from .._learnable import Learn
-from ._newton import Local, Problem, minimise
 from .._status import Status
 from .._xla import is_traced, take
+from ..gaussian._arrays import limits_of, numbers
 from ..gaussian._equations import Parameters
 from ..gaussian._faults import Code
+from ._cells import is_frame
 from ._inference import Options, by_row, rows_of
 from ._learnable import chosen_in
 from ._model import Call, Evidence, LiftedModel
+from ._newton import Local, Problem, minimise
 from ._planning import Question
 from ._scattered import Posterior, Scattered
 from ._strata import Numbers
@@ -26,10 +28,15 @@ from ._symmetric import Contrasts, Symmetric
 Vector = Float[np.ndarray, " parameters"]
 
 
-def is_evidence(model: LiftedModel, data: Any) -> bool:
-    """Whether the data of a user's own loss are keyed by this model's atoms."""
+def needs_planning(model: LiftedModel, data: Any) -> bool:
+    """Whether the data of a user's own loss are evidence with gaps or positions, which `jit` would hide."""
     names = {atom.name for atom in model._structure.atoms}
-    return isinstance(data, Mapping) and all(str(key).partition("(")[0].strip() in names for key in data)
+    if not isinstance(data, Mapping) or any(str(key).partition("(")[0].strip() not in names for key in data):
+        return False
+    return any(
+        isinstance(entry, tuple) or is_frame(entry) or np.isnan(numbers(entry, f"the values of {key}")).any()
+        for key, entry in data.items()
+    )
 
 
 class Observations:
@@ -58,7 +65,7 @@ class Observations:
             )  # raises what a step could only report as a loss that is not finite
 
     def _movable(self, learn: Learn) -> list[np.ndarray]:
-        """A variance of 0 stays, and so does all that an observed atom with that variance would contradict."""
+        """A variance of 0 stays, as do that atom's other parameters if it is observed."""
         structure, is_noisy = self.model._structure, self._start[2] > 0
         observed = {cells.quantity for cells in self.evidence.pattern.observed}
         is_free = is_noisy | [factor.terms[0].quantity not in observed for factor in structure.factors]
@@ -81,7 +88,7 @@ class Observations:
         question = self._call.planned("density", (), lambda: (None, []))[1].question
         measure, rows = self._measure(question), np.prod(self.evidence.batch)
 
-        def parameters(values: Vector) -> list[np.ndarray]:
+        def parameters(values: Vector) -> list[Any]:
             whole[chosen] = values
             return np.split(whole.copy(), ends)
 
@@ -103,7 +110,7 @@ class Observations:
         sizes, method, batch = self.model._sizes, question.method, self.evidence.batch
         if isinstance(method, Scattered):
             options, values = (
-                Options(batch, self.evidence.pattern.varies, False, jnp.finfo(float)),
+                Options(batch, self.evidence.pattern.varies, False, limits_of(self.model.variances)),
                 self.evidence.on_device().values,
             )
             directions = jax.device_put(np.eye(sum(map(len, self._start)))[self._chosen])
@@ -118,11 +125,11 @@ class Observations:
         return lambda parameters: _by_strata(Numbers(parameters, sizes), method, *data)
 
 
-def _compressed(contrasts: Float[np.ndarray, "rows blocks copies"]) -> Float[np.ndarray, "1 blocks blocks"]:
+def _compressed(contrasts: Float[Any, "rows blocks copies"]) -> Float[np.ndarray, "1 blocks blocks"]:
     """A few copies with the same sums of squares and products."""
     count = contrasts.shape[1]
     tall = contrasts.swapaxes(1, 2).reshape(-1, count)
-    root = np.linalg.norm(tall, keepdims=True) if count == 1 else np.linalg.qr(tall, mode="r")
+    root: Any = np.linalg.qr(tall, mode="r")
     return np.pad(root, ((0, count - len(root)), (0, 0))).T[None]
 
 

@@ -97,7 +97,10 @@ def read(evidence: Any, structure: Structure, extent: Extent, dtype: np.dtype) -
     arrays.insert(0, stack(singles, np.arange(len(singles)), len(singles), dtype))
     masks, varies = zip(*map(_seen, arrays), strict=True)
     apart = [None if masks[0] is None or masks[0][at] else masks[0][at : at + 1] for at in range(len(ground))]
-    sources = [Source(*entry, seen) for entry, seen in zip(ground + bulk, [*apart, *masks[1:]], strict=True)]
+    sources = [
+        Source(text, cells, seen)
+        for (text, cells), seen in zip(ground + bulk, [*apart, *masks[1:]], strict=True)
+    ]
 
     def make() -> Pattern:
         return Pattern(sources, any(varies), structure, extent)
@@ -124,7 +127,7 @@ def _cells_and_values(selection: Selection, entry: Any, extent: Extent, text: st
         return framed_cells(selection, entry, extent, text), column_of(entry, "value", text)
     if hasattr(entry, "iloc"):
         raise InputError(
-            f"{text}: a Series could be meant by position or by name. Pass `series.to_numpy()` for all objects "
+            f"{text}: a Series could be meant by position or by name. Pass `.to_numpy()` for all objects "
             'in order, or a frame with a column for each logical variable and one called "value"'
         )
     values, shape = numbers(entry, f"the values of {text}"), tuple(map(extent.size, selection.free.values()))
@@ -141,8 +144,8 @@ def _flattened(entry: Any, shape: tuple[int, ...], text: str, dtype: np.dtype) -
 def _check_shape(values: Any, shape: tuple[int, ...], text: str) -> None:
     if shape and values.shape[-len(shape) :] != shape:
         raise InputError(
-            f"{text} needs values of shape {shape}, after any axes of a batch; found {values.shape}. For some "
-            "of its cells, give a tuple of position columns and then values"
+            f"{text} needs values of shape {shape}, after any axes of a batch; found {values.shape}. "
+            "For some of its cells, give a tuple of position columns and then values"
         )
 
 
@@ -151,7 +154,7 @@ def _seen(values: Values) -> tuple[np.ndarray | None, bool]:
     if is_traced(values) or not (is_gap := np.isnan(np.asarray(values))).any():
         return None, False
     is_gap = is_gap.reshape(-1, is_gap.shape[-1])
-    return ~is_gap.all(0), len(is_gap) > 1 and bool((is_gap != is_gap[0]).any())
+    return np.asarray(~is_gap.all(0)), len(is_gap) > 1 and bool((is_gap != is_gap[0]).any())
 
 
 def _fingerprint(source: Source) -> Hashable:

@@ -101,6 +101,6 @@ def _names(structure: Structure, extent: Extent) -> Names:
 def _check_limits(nodes: int, edges: int) -> None:
     if nodes > MOST_NODES or edges > MOST_EDGES:
         raise InputError(
-            f"the ground network would have {nodes:,} nodes and {edges:,} edges, too many for memory: the limits "
-            f"are {MOST_NODES:,} and {MOST_EDGES:,}. Query the lifted model, or shrink it with `with_domains`"
+            f"the ground network would have {nodes:,} nodes and {edges:,} edges, too many for memory. "
+            f"The limits are {MOST_NODES:,} and {MOST_EDGES:,}; query the lifted model instead"
         )

@@ -81,10 +81,10 @@ def joint_of(model: LiftedModel) -> LiftedGaussian:
     partition = Partition.of_model(structure, extent)
     check_anchored(structure, partition, [], extent)
     layout, labels = prior_layout(structure, (), partition), extent.domains.labels
-    result = _moments(
+    answer, code = _moments(
         model._numbers, layout.equations, layout.scales(partition), options=limits_of(model.variances)
     )
-    (mean, covariances), _ = checked(*result, True, lambda *_: "some atom")
+    (mean, covariances), _ = checked(answer, code, True, lambda *_: "some atom")
     return LiftedGaussian._assembled(
         mean=mean,
         covariances=covariances,
@@ -94,13 +94,8 @@ def joint_of(model: LiftedModel) -> LiftedGaussian:
             for atom, groups in layout.blocks
         ),
         strata=tuple(tuple(labels[group.domain] for group in key) for key in layout.strata),
-        _is_simple=not any(
-            len(shared := [term for term in factor.terms if variable in term.variables]) > 1
-            or any(
-                variable in term.variables
-                for term in shared
-                if not structure.is_directed and len(term.variables) > 1
-            )
+        _is_simple=all(
+            sum(variable in term.variables for term in factor.terms) <= 1
             for factor in structure.factors
             for variable in range(factor.free)
         ),

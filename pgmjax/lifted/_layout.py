@@ -101,7 +101,7 @@ class Layout:
         return members
 
     def scales(self, partition: Partition) -> Scales:
-        """One, the groups' sizes, and the reciprocals of each domain's size with and without named objects."""
+        """One, the groups' sizes, and one over each domain's size with and without its named objects."""
         none, counts = self._domains, list(map(partition.count, self.groups))
         scales = [(none, 1, 1)]
         scales += [
@@ -157,7 +157,7 @@ class Layout:
         return Equations(*(np.asarray(array, np.int32) for array in arrays))
 
     def _entries(self, factor: Factor, free: Groups) -> Iterator[tuple[int, int, int, int, list[int]]]:
-        """The stratum, row, block, weight and scales of each entry, for these groups of the free variables."""
+        """Each entry's stratum, row, block, weight and scales, for these groups of the free variables."""
         rows: dict[tuple[int, ...], tuple[int, int]] = {}
 
         def row_of(contrasted: tuple[int, ...]) -> tuple[int, int]:

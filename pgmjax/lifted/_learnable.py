@@ -28,7 +28,7 @@ def chosen_in(model: LiftedModel, learn: Learn) -> Chosen:
     learn = dict.fromkeys(owners, True) if learn is None else learn
     if not isinstance(learn, Mapping) or learn.keys() - owners.keys():
         raise InputError(
-            f"a {type(model).__name__} learns {list(owners)}, as in learn={{'variances': True}}; found {learn!r}"
+            f"this model learns {list(owners)}, as in learn={{'variances': True}}; found {learn!r}"
         )
     masks = [mask_of(names, kind, _respelt(learn.get(kind, False), names)) for kind, names in owners.items()]
     return Chosen(masks[0], masks[1] if len(masks) > 2 else np.zeros(0, bool), masks[-1])

@@ -55,7 +55,7 @@ def lookup(
     cells: Sequence[Cells],
     wanted: Collection[Quantity],
 ) -> Lookup:
-    """For the results of these `strata` on the `wanted` quantities. `raw` places the observed blocks' values."""
+    """For the results of `strata` on the `wanted` quantities. `raw` places the observed blocks' values."""
     axes = max(len(each.positions) for each in cells)
     starts, strides = (
         np.zeros((len(layout.blocks), 2**axes), int),
@@ -88,7 +88,9 @@ def lookup(
         ]
         blocks, *ranks = map(np.concatenate, zip(*flat, strict=True))
         parts = [blocks]
-    return Lookup(_narrow(parts), _narrow(ranks), *_narrow([starts, strides]), tuple(columns))
+    return Lookup(
+        _narrow(parts), _narrow(ranks), starts.astype(np.int32), strides.astype(np.int32), tuple(columns)
+    )
 
 
 def _located(layout: Layout, partition: Partition, cells: Cells, axes: int) -> tuple[list[Any], list[Any]]:

@@ -89,7 +89,7 @@ class LiftedModel(Module):
 
     @property
     def domains(self) -> dict[str, Domain]:
-        """Each logical variable's size, its objects' names as text, or the variable whose domain it shares."""
+        """Each logical variable's size, its objects' names as text, or the variable that it follows."""
         return self._extent.as_given()
 
     @property
@@ -114,7 +114,7 @@ class LiftedModel(Module):
         return joint_of(self)
 
     def query(self, atoms: str | Sequence[str], evidence: Evidence = None, *, throw: bool = True) -> Gaussian:
-        """The joint posterior of ground atoms, sums and means, in that order. A batch has a mean for each row."""
+        """The joint posterior of ground atoms, sums and means, as ordered. A batch has a mean for each row."""
         call, texts = Call(self, evidence), texts_of(atoms)
         if call.evidence.pattern.varies:
             raise InputError(
@@ -154,7 +154,10 @@ class LiftedModel(Module):
 
         shapes, planned = call.planned("variances", texts if at is None else None, targets)
         parts, status = call.checked(*call.run(inference.marginals, planned, shapes), throw, planned)
-        found = {text: Marginals(*part, status) for text, part in zip(texts, parts, strict=True)}
+        found = {
+            text: Marginals(mean, variance, status)
+            for text, (mean, variance) in zip(texts, parts, strict=True)
+        }
         return found[atom] if isinstance(atom, str) else found
 
     @overload
@@ -162,7 +165,7 @@ class LiftedModel(Module):
     @overload
     def log_prob(self, evidence: Evidence, *, throw: Literal[False]) -> LogProb: ...
     def log_prob(self, evidence: Evidence, *, throw: bool = True) -> Float[Array, "*batch"] | LogProb:
-        """The log density of the evidence. Where the prior floats, it is given one of the anchoring values."""
+        """The log density of the evidence. Where the prior floats, given one of the anchoring values."""
         call = Call(self, evidence)
         _, planned = call.planned("density", (), lambda: (None, []))
         value, status = call.checked(*call.run(inference.log_prob, planned, ((),)), throw, planned)
@@ -171,7 +174,7 @@ class LiftedModel(Module):
     def sample(
         self, key: PRNGKeyArray, shape: int | Sequence[int] = (), evidence: Evidence = None
     ) -> dict[str, Float[Array, "..."]]:
-        """Exact draws of each atom, with the axes `shape`, those of the evidence's batch, and then its own."""
+        """Exact draws of each atom, with the axes `shape`, those of the evidence's batch, and its own."""
         call = Call(self, evidence)
         batch, pattern = shape_of(shape) + call.evidence.batch, call.evidence.pattern
         atoms = every_atom(self._structure, call.extent, math.prod(batch))
@@ -208,7 +211,7 @@ class LiftedModel(Module):
                     self._structure.is_directed or is_traced(values) or values.all()
                 ):
                     raise InputError(
-                        f"a variance must be positive; found 0 for {owners.describe([values.argmin()])}"
+                        f"a variance must be positive; found 0 for {owners.describe([int(values.argmin())])}"
                     )
         return self._replaced(**fields, _digits=digits)
 
@@ -242,7 +245,7 @@ class Call:
     def planned(
         self, wanted: Wanted, key: Hashable | None, targets: Callable[[], tuple[Any, list[Cells]]]
     ) -> tuple[Any, Planned]:
-        """`targets` returns something to keep beside the plan, and the cells. With a `key` that happens once."""
+        """`targets` returns something to keep with the plan, and the cells. With a `key`, it runs once."""
         pattern, sizes = self.evidence.pattern, []
 
         def make() -> tuple[Any, Planned]:

@@ -18,7 +18,7 @@ from ._grounding import grounded
 from ._json import Record
 from ._model import Blueprint, LiftedModel
 from ._structure import FIRST, PLUS, Factor, Variables, declared_axes, structure_of
-from ._syntax import LogicalVariable, parse_atom
+from ._syntax import LogicalVariable, parse_atom, texts_of
 
 
 class Node(NamedTuple):
@@ -28,7 +28,7 @@ class Node(NamedTuple):
 
 
 class LiftedNetwork(LiftedModel):
-    """A child shares the logical variables that it has with a parent, and aggregates over the parent's others.
+    """A child aggregates over those of a parent's logical variables that it does not have itself.
 
     Attributes:
         variances: The variance of each atom's own noise, which may be 0.
@@ -36,7 +36,7 @@ class LiftedNetwork(LiftedModel):
 
     def __init__(self, nodes: Mapping[str, Linear], domains: Mapping[str, Domain] | None = None):
         check_nodes(nodes)
-        text = tuple(Node(atom, tuple(node.parents), node.aggregate) for atom, node in nodes.items())
+        text = tuple(Node(atom, texts_of(node.parents), node.aggregate) for atom, node in nodes.items())
         coefficients = [coefficient for node in nodes.values() for coefficient in node.parents.values()]
         intercepts, variances = (
             [getattr(node, kind) for node in nodes.values()] for kind in ("intercept", "variance")

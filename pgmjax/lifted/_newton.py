@@ -99,8 +99,8 @@ def minimise(
                 if gain <= NEGLIGIBLE + 1e-10 * abs(local.loss):
                     return values, losses, Status.converged
                 raise SolveError(
-                    f"training stopped at step {len(losses)}: rounding hides every gain. The likelihood has no "
-                    "maximum if the model can fit the evidence exactly; else start nearer the data's scale"
+                    f"training stopped at step {len(losses)}: rounding hides every gain. The likelihood has "
+                    "no maximum if the model can fit the evidence exactly; else start nearer the data's scale"
                 )
     return values, losses, Status.out_of_steps
 

@@ -58,7 +58,7 @@ class Pattern:
     def describe(self, place: int) -> str:
         """The cell of a given value."""
         sizes = np.array([source.cells.size for source in self.sources])
-        source = np.searchsorted(sizes.cumsum(), place, side="right")
+        source = int(np.searchsorted(sizes.cumsum(), place, side="right"))
         return self._written(self.sources[source].cells, place - sizes[:source].sum())
 
     def check_fits(self, structure: Structure, extent: Extent) -> None:
@@ -93,7 +93,7 @@ class Pattern:
             numbers = cells.flat(rows.numbers)
             twice = self._written(cells, int((numbers == np.bincount(numbers).argmax()).argmax()))
             raise InputError(
-                f"the evidence has two values for {twice}. Repeated measurements need a logical variable of their own"
+                f"the evidence has two values for {twice}. Repeats need a logical variable of their own"
             )
 
     def _written(self, cells: Cells, index: int) -> str:

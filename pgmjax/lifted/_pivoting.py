@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 CANCELLED = 2.0**-46
-"""A difference this much smaller than its terms is 0. Its rounding in a heavy row would outweigh light ones."""
+"""A difference this much smaller than its terms is 0, or a heavy row's rounding would outweigh light rows."""
 
 product = partial(jnp.matmul, precision="highest")
 

@@ -95,7 +95,7 @@ class RelationalModel(LiftedModel):
         return self._rebuilt((shifts, None, variances))
 
     def eliminate(self, atom: str) -> "RelationalModel":
-        """The model of the other atoms, with all instances of this one integrated out at the present sizes."""
+        """The model of the other atoms, with this one integrated out at the domains' present sizes."""
         extent = self._extent
         selection = self._structure.select(atom, extent)
         if selection.quantity.summed or len(selection.free) < len(selection.arguments):
@@ -112,8 +112,8 @@ class RelationalModel(LiftedModel):
         count = sum(np.prod([extent.size(each.domain) for each in axes], dtype=object) for axes in atoms)
         if count > MOST_ASKED:
             raise InputError(
-                f"the ground model would have {count:,} variables, too many for memory: it is dense, so the limit "
-                f"is {MOST_ASKED:,}. Query the lifted model, or shrink it with `with_domains`"
+                f"the ground model would have {count:,} variables, too many for memory. It is dense, so "
+                f"the limit is {MOST_ASKED:,}; query the lifted model instead"
             )
         return GaussianNetwork.from_joint(self.query(self.atoms, evidence))
 
@@ -184,7 +184,7 @@ def _declared(texts: list[str], extent: Extent) -> dict[Quantity, Axes]:
     for text, domains in found.values():
         if None in domains:
             raise InputError(
-                f"{text}: no potential has a logical variable in place of this object, to give its domain. Declare it in `atoms=`"
+                f"{text}: no logical variable gives this object's domain; declare the atom in `atoms=`"
             )
     return dict(declared_axes(name, domains, text, extent.domains) for name, (text, domains) in found.items())  # pyright: ignore[reportArgumentType]
 
@@ -206,8 +206,8 @@ def _constrain(
             or twin == number
         ):
             raise InputError(
-                f"{text!r} cannot be lifted: a constraint compares a logical variable with an object, whose name "
-                "goes in quotes, or keeps the two ends of a potential within one atom apart"
+                f"{text!r} cannot be lifted: a constraint compares a logical variable with an object, whose "
+                "name goes in quotes, or keeps the two ends of a potential within one atom apart"
             )
         return  # an instance does not differ from itself, so leaving those pairs out changes nothing
     objects = variables.ranges[number]

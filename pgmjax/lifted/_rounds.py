@@ -34,7 +34,7 @@ class Round(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """A precision's entries are each pivot's own block, their links' blocks, and then the core as one matrix."""
+    """A precision holds each pivot's own block, their links' blocks, and then the core as one matrix."""
 
     rounds: tuple[Round, ...]
     core: Int[Stored, " core"]  # its effects, which leave out the padding
@@ -73,8 +73,8 @@ class Order:
                 graph = _without_diagonal(graph[~chosen][:, ~chosen] + links.T @ links)
         if (len(depths) + sum(links.nnz for _, links, *_ in found)) * self._width**2 > MOST_COUPLINGS:
             raise InputError(
-                f"the scattered evidence is too large for exact inference: {len(depths):,} objects or cells with "
-                f"up to {self._width} atoms each would need many gigabytes"
+                f"the scattered evidence is too large for exact inference: {len(depths):,} objects or cells "
+                f"with up to {self._width} atoms each would need many gigabytes"
             )
         self.position = np.argsort(np.concatenate([*(pivots for pivots, *_ in found), left]))
         self._sites, self._pivots = len(depths), len(depths) - len(left)
@@ -142,8 +142,8 @@ def _next_round(
     is_dense = terms > MOST_PAIRS or PRODUCTS_PER_PAIR * terms > couplings * core
     if core > LARGEST_CORE or (is_dense and couplings > MOST_COUPLINGS):
         raise InputError(
-            f"the scattered cells are too densely linked for exact inference: some {(~chosen).sum():,} objects "
-            "depend on one another, which would need many gigabytes"
+            f"the scattered cells are too densely linked for exact inference: some {(~chosen).sum():,} "
+            "objects depend on one another, which would need many gigabytes"
         )
     return chosen, True, is_dense
 

@@ -1,7 +1,7 @@
 """Inference when the evidence is scattered, and leaves no symmetry.
 
-The prior says that a cell is its block's mean, plus one random effect for each subset of its objects. Only the
-subsets that observed cells touch, the sites, take part. All other cells and objects are summed out by that.
+The prior says that a cell is its block's mean, plus one random effect for each subset of its objects. Only
+the subsets that observed cells touch, the sites, take part. That sums out all other cells and objects.
 
 An improper model is first pinned. Observing each pin again, with the negative of its variance, undoes that.
 """

@@ -62,9 +62,7 @@ class Sites:
         self._first = dict(zip(self._rows, np.cumsum([0, *counts]).tolist(), strict=False))
         self._width = max(len(self._members[key]) for key in self._rows)
         sites, depths = self._sites(known), np.repeat([len(key) for key in self._rows], counts)
-        levels = np.repeat(
-            np.argsort(np.lexsort((-np.array(counts), [-len(key) for key in self._rows]))), counts
-        )
+        levels = np.repeat(np.argsort(np.lexsort(-np.array([counts, list(map(len, self._rows))]))), counts)
         widths = np.repeat([len(self._members[key]) for key in self._rows], counts)
         self._order = Order(_graph([sites, self._sites(linking)], len(depths)), depths, levels, widths)
         site_strata = np.empty(len(depths), np.int32)

@@ -91,7 +91,8 @@ class Symmetric:
     order: Int[Stored, " cells"] | None  # of the given values
     shapes: Shapes = field(metadata=STATIC)
 
-    def given(self, numbers: Numbers, seen: None = None) -> "Posterior":
+    def given(self, numbers: Numbers, seen: Any = None) -> "Posterior":
+        """Rows with gaps of their own never come here, so all is `seen`."""
         return Posterior(self, numbers)
 
 
