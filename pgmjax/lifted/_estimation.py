@@ -15,10 +15,10 @@ from .._xla import is_traced, take
 from ..gaussian._arrays import limits_of, numbers
 from ..gaussian._equations import Parameters
 from ..gaussian._faults import Code
-from ._cells import is_frame
+from ._columns import is_frame
 from ._inference import Options, by_row, rows_of
 from ._learnable import chosen_in
-from ._model import Call, Evidence, LiftedModel
+from ._model import Evidence, LiftedModel
 from ._newton import Local, Problem, minimise
 from ._planning import Question
 from ._scattered import Posterior, Scattered
@@ -49,7 +49,7 @@ class Observations:
             )
         self._given, self._start = model, model.precise_parameters
         self.model = model._rebuilt(self._start, np.dtype(float))
-        self._call = Call(self.model, evidence)
+        self._call = self.model._call(evidence)
         self.evidence = self._call.evidence
         if not (self.evidence.pattern.count and np.prod(self.evidence.batch)):
             raise InputError("there is nothing to learn from: no cell is observed")
@@ -85,7 +85,7 @@ class Observations:
     ) -> tuple[list[np.ndarray], list[float], Status]:
         whole, chosen = np.concatenate(self._start), self._chosen
         ends = np.cumsum([len(part) for part in self._start])[:-1]
-        question = self._call.planned("density", (), lambda: (None, []))[1].question
+        question = self._call.density().question
         measure, rows = self._measure(question), np.prod(self.evidence.batch)
 
         def parameters(values: Vector) -> list[Any]:

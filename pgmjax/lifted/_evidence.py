@@ -15,7 +15,8 @@ from .._xla import is_traced, to_device
 from ..gaussian._arrays import in_type, named_columns, numbers, shape_of, stack
 from ..gaussian._module import Module
 from ..gaussian._names import Names
-from ._cells import Cells, all_of, column_of, framed_cells, is_frame, listed_cells
+from ._cells import Cells, all_of
+from ._columns import column_of, framed_cells, is_frame, listed_cells
 from ._domains import Extent
 from ._pattern import Pattern, Source
 from ._structure import Selection, Structure

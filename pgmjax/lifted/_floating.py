@@ -8,7 +8,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from .._errors import InputError, some_of
-from ._cells import Cells, DistinctRows, joined
+from ._cells import Cells, joined
+from ._distinct import DistinctRows
 from ._domains import Extent
 from ._groups import Block, Groups, Partition, combinations_in
 from ._structure import PIN, PLUS, Factor, Quantity, Range, Structure, Term

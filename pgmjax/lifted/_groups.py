@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._cells import Cells, Distinct, Positions
+from ._cells import Cells, Positions
+from ._distinct import Distinct
 from ._domains import Extent
 from ._structure import Axes, Quantity, Range, Structure
 

@@ -11,7 +11,8 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float, Int
 
 from ..gaussian._elimination.steps import Stored
-from ._cells import Cells, Distinct
+from ._cells import Cells
+from ._distinct import Distinct
 from ._groups import Block, Partition, groups_in
 from ._layout import Layout, Stratum, subsets
 from ._structure import Quantity, Structure

@@ -2,11 +2,10 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, overload
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -14,11 +13,10 @@ from .._errors import InputError
 from .._files import FilePath
 from .._xla import is_traced
 from ..gaussian import _definition as definition
-from ..gaussian._arrays import float_type, limits_of, shape_of
+from ..gaussian._arrays import float_type, shape_of
 from ..gaussian._dense import Moments
 from ..gaussian._digits import Digits
 from ..gaussian._equations import Parameters
-from ..gaussian._faults import Code, Fault, checked, worst
 from ..gaussian._gaussian import Gaussian, from_moments
 from ..gaussian._module import Module
 from ..gaussian._names import Names
@@ -26,10 +24,10 @@ from ..gaussian._network import KINDS, LogProb, Marginals
 from ..gaussian._normals import seeds
 from . import _inference as inference
 from . import _json
+from ._call import Call
 from ._cells import Cells
 from ._domains import Domain, Domains, Extent, Sizes, stored_sizes
 from ._evidence import LiftedEvidence, read
-from ._planning import Planned, Wanted, plan
 from ._sampling import prior_of, sample
 from ._strata import Numbers
 from ._structure import Structure
@@ -40,9 +38,6 @@ if TYPE_CHECKING:
     from ._joint import LiftedGaussian
 
 Evidence = Mapping[str, Any] | LiftedEvidence | None
-
-MOST_REMEMBERED = 2**24
-"""A plan for more targets than this is not kept, for its memory."""
 
 
 class Blueprint(NamedTuple):
@@ -114,8 +109,8 @@ class LiftedModel(Module):
         return joint_of(self)
 
     def query(self, atoms: str | Sequence[str], evidence: Evidence = None, *, throw: bool = True) -> Gaussian:
-        """The joint posterior of ground atoms, sums and means, as ordered. A batch has a mean for each row."""
-        call, texts = Call(self, evidence), texts_of(atoms)
+        """The joint posterior of ground atoms, sums and means, in order. A batch has a mean for each row."""
+        call, texts = self._call(evidence), texts_of(atoms)
         if call.evidence.pattern.varies:
             raise InputError(
                 "the rows of this batch have different gaps, so no one covariance; use `marginals`"
@@ -146,7 +141,7 @@ class LiftedModel(Module):
         `at` picks some instead: positions or names, a tuple of such columns, or a frame with those columns.
         Several atoms share one solve, and give a mapping.
         """
-        call, texts = Call(self, evidence), texts_of(atom)
+        call, texts = self._call(evidence), texts_of(atom)
 
         def targets() -> tuple[tuple[tuple[int, ...], ...], list[Cells]]:
             cells = [picked(self._structure, call.extent, text, at) for text in texts]
@@ -166,8 +161,8 @@ class LiftedModel(Module):
     def log_prob(self, evidence: Evidence, *, throw: Literal[False]) -> LogProb: ...
     def log_prob(self, evidence: Evidence, *, throw: bool = True) -> Float[Array, "*batch"] | LogProb:
         """The log density of the evidence. Where the prior floats, given one of the anchoring values."""
-        call = Call(self, evidence)
-        _, planned = call.planned("density", (), lambda: (None, []))
+        call = self._call(evidence)
+        planned = call.density()
         value, status = call.checked(*call.run(inference.log_prob, planned, ((),)), throw, planned)
         return value if status is None else LogProb(value, status)
 
@@ -175,7 +170,7 @@ class LiftedModel(Module):
         self, key: PRNGKeyArray, shape: int | Sequence[int] = (), evidence: Evidence = None
     ) -> dict[str, Float[Array, "..."]]:
         """Exact draws of each atom, with the axes `shape`, those of the evidence's batch, and its own."""
-        call = Call(self, evidence)
+        call = self._call(evidence)
         batch, pattern = shape_of(shape) + call.evidence.batch, call.evidence.pattern
         atoms = every_atom(self._structure, call.extent, math.prod(batch))
         prior, planned = call.planned(
@@ -215,6 +210,9 @@ class LiftedModel(Module):
                     )
         return self._replaced(**fields, _digits=digits)
 
+    def _call(self, evidence: Evidence) -> Call:
+        return Call(self._structure, self._extent, self._numbers, evidence)
+
     def _replaced(self, **fields: Any) -> Self:
         return self._assembled(**vars(self) | fields)
 
@@ -231,65 +229,3 @@ class LiftedModel(Module):
     @property
     def _numbers(self) -> Numbers:
         return Numbers(Parameters(self._offsets, self._coefficients, self.variances), self._sizes)
-
-
-class Call:
-    """A model with evidence, for the length of one query."""
-
-    def __init__(self, model: LiftedModel, evidence: Evidence):
-        self.extent, self._structure, self._numbers = model._extent, model._structure, model._numbers
-        self.evidence = read(evidence, self._structure, self.extent, model._dtype)
-        variances = model.variances
-        self._is_exact = None if is_traced(variances) else not np.asarray(variances).all()
-
-    def planned(
-        self, wanted: Wanted, key: Hashable | None, targets: Callable[[], tuple[Any, list[Cells]]]
-    ) -> tuple[Any, Planned]:
-        """`targets` returns something to keep with the plan, and the cells. With a `key`, it runs once."""
-        pattern, sizes = self.evidence.pattern, []
-
-        def make() -> tuple[Any, Planned]:
-            kept, cells = targets()
-            sizes.append(sum(each.size for each in cells))
-            return kept, plan(self._structure, self.extent, pattern, cells, wanted, bool(self._is_exact))
-
-        if key is None or self.extent.is_traced:  # a trace must note what it assumes of the sizes
-            return make()
-        key = wanted, key, self._structure, self.extent.sizes, bool(self._is_exact)
-        found = pattern.plans(key, make)
-        if sum(sizes) > MOST_REMEMBERED:
-            pattern.plans.forget(key)
-        return found
-
-    def run(
-        self,
-        function: Callable[..., Any],
-        planned: Planned,
-        shapes: inference.Shapes,
-        *more: Any,
-        batch: Any = None,
-    ) -> tuple[Any, Code]:
-        may_be_exact = planned.has_sums or (self._structure.is_directed and self._is_exact is not False)
-        options = inference.Options(
-            self.evidence.batch if batch is None else batch,
-            self.evidence.pattern.varies,
-            may_be_exact,
-            limits_of(self._numbers.parameters.variances),
-            shapes,
-        )
-        answer, code = function(self._numbers, planned.question, self.evidence.values, *more, options=options)
-        if self.extent.is_traced:
-            is_stale = ~self.extent.domains.are_assumed(self._numbers.sizes)
-            code = jnp.maximum(code, worst({Fault.resized: is_stale[None]}))
-        return answer, code
-
-    def checked(self, answer: Any, code: Code, throw: bool, planned: Planned) -> tuple[Any, Code | None]:
-        def describe(fault: Fault, node: int, row: tuple[int, ...]) -> str:
-            if fault in (Fault.infinite, Fault.unplanned_gap):
-                return self.evidence.describe_first(np.isinf if fault == Fault.infinite else np.isnan, row)
-            if fault in (Fault.parameter, Fault.overflow, Fault.resized):
-                return "some atom"
-            quantity, groups = planned.blocks[node]
-            return self._structure.written(quantity, (group.named for group in groups), self.extent.domains)
-
-        return checked(answer, code, throw, describe)

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._errors import InputError
 from .._kept import Kept
-from ._cells import Cells, DistinctRows, Positions, joined
+from ._cells import Cells, Positions, joined
+from ._distinct import DistinctRows
 from ._domains import Extent
 from ._structure import Quantity, Structure
 

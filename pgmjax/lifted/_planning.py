@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ._arrangement import Arrangement
 from ._cells import Cells
 from ._domains import Extent
 from ._floating import Raft, check_anchored, pinned, rafts
@@ -15,7 +16,7 @@ from ._scattered import Scattered
 from ._scattered import Targets as ScatteredTargets
 from ._sites import Sites, parts_of
 from ._structure import Structure
-from ._symmetric import Arrangement, Symmetric
+from ._symmetric import Symmetric
 from ._symmetric import Targets as SymmetricTargets
 
 Wanted = Literal["density", "means", "variances", "covariance"]

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..gaussian._graph import on_device
-from ._cells import Cells, DistinctRows, Positions
+from ._cells import Cells, Positions
+from ._distinct import DistinctRows
 from ._floating import Raft, pin_of
 from ._groups import Block, Partition
 from ._layout import Layout, Stratum, subsets

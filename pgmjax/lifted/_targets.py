@@ -7,7 +7,8 @@ import numpy as np
 
 from .._errors import InputError
 from ..gaussian._names import Names
-from ._cells import MOST_CELLS, Cells, all_of, framed_cells, is_frame, listed_cells, shape_of_all
+from ._cells import MOST_CELLS, Cells, all_of, shape_of_all
+from ._columns import framed_cells, is_frame, listed_cells
 from ._domains import Extent
 from ._structure import Structure
 
