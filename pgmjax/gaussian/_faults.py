@@ -31,12 +31,13 @@ class Fault(IntEnum):
     contradiction = 3
     unplanned_zero = 4
     singular = 5
-    indefinite = 6
-    missing = 7
-    infinite = 8
-    parameter = 9
-    unplanned_gap = 10
-    resized = 11
+    noiseless = 6
+    indefinite = 7
+    missing = 8
+    infinite = 9
+    parameter = 10
+    unplanned_gap = 11
+    resized = 12
 
 
 _MEANINGS = {
@@ -56,6 +57,10 @@ _MEANINGS = {
         "{} is observed and has variance 0, which must be known when the network is built, outside `jit`",
     ),
     Fault.singular: (Status.invalid_input, "the matrix is singular: the other variables determine {}"),
+    Fault.noiseless: (
+        Status.invalid_input,
+        "{} has no noise of its own, which scattered evidence needs. Give it a variance, or use `ground`",
+    ),
     Fault.indefinite: (
         Status.invalid_input,
         "the matrix is not symmetric and positive semi-definite: it fails at {}",
@@ -75,7 +80,8 @@ _MEANINGS = {
     ),
     Fault.resized: (
         Status.invalid_input,
-        "this was compiled for other domain sizes. Pass the model through `with_domains` outside `jit`",
+        "this was traced for other domain sizes. Call it for one size at a time, on a model that has come "
+        "from `with_domains` outside `jit`",
     ),
 }
 

@@ -29,7 +29,7 @@ def normals(seeds: UInt32[Array, "2 lanes"], size: int, dtype: DTypeLike) -> Flo
     def uniforms(seed: UInt32[Array, "2"]) -> Array:
         return jax.random.uniform(jax.random.wrap_key_data(seed, impl="philox4x32"), (2 * pairs,), dtype)
 
-    distance, turn = stored(jax.vmap(uniforms, 1, 1)(seeds)).reshape(2, pairs, -1)
+    distance, turn = stored(jax.vmap(uniforms, 1, 1)(seeds)).reshape(2, pairs, seeds.shape[1])
     # Taylor's series are exact to rounding on half of the angle, and unlike `sin` they vectorise.
     half = math.pi * (turn - 0.5)
     sine, cosine = half * _horner(_SINE, half**2), _horner(_COSINE, half**2)

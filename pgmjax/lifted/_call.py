@@ -8,7 +8,7 @@ import numpy as np
 
 from .._xla import is_traced
 from ..gaussian._arrays import limits_of
-from ..gaussian._faults import Code, Fault, checked, worst
+from ..gaussian._faults import Code, Fault, checked
 from . import _inference as inference
 from ._cells import Cells
 from ._domains import Extent
@@ -70,8 +70,7 @@ class Call:
         )
         answer, code = function(self._numbers, planned.question, self.evidence.values, *more, options=options)
         if self.extent.is_traced:
-            is_stale = ~self.extent.domains.are_assumed(self._numbers.sizes)
-            code = jnp.maximum(code, worst({Fault.resized: is_stale[None]}))
+            code = jnp.maximum(code, self.extent.domains.fault(self._numbers.sizes))
         return answer, code
 
     def checked(self, answer: Any, code: Code, throw: bool, planned: Planned) -> tuple[Any, Code | None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InputError
+from .._errors import InputError, numbers_expected
 from .._xla import is_traced
 from ._cells import Cells, Positions, cells_of
 from ._domains import Extent, as_text
@@ -28,22 +28,33 @@ def listed_cells(selection: Selection, columns: Sequence[Any], extent: Extent, t
 
 def framed_cells(selection: Selection, frame: Any, extent: Extent, text: str) -> Cells:
     """From a frame with a column for each logical variable, of names if its objects have any."""
-    columns = [
-        _positions(
-            column_of(frame, variable, text), domain, extent, text, bool(extent.domains.objects[domain])
+
+    def positions(label: str, domain: int) -> Positions:
+        return _positions(
+            column_of(frame, label, text), domain, extent, text, bool(extent.domains.objects[domain])
         )
-        for variable, domain in selection.free.items()
-    ]
-    return cells_of(selection, columns)
+
+    for argument, domain in zip(selection.arguments, selection.domains, strict=True):
+        label = extent.domains.labels[domain]
+        if (
+            isinstance(argument, int)
+            and label in _labels(frame)
+            and (positions(label, domain) != argument).any()
+        ):
+            raise InputError(f"{text}: the table's column {label!r} has other objects than this one")
+    return cells_of(selection, [positions(*each) for each in selection.free.items()])
 
 
 def is_frame(table: Any) -> bool:
-    return hasattr(table, "columns")
+    return hasattr(table, "shape") and hasattr(table, "columns")
+
+
+def _labels(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names", frame.columns))
 
 
 def column_of(frame: Any, label: str, text: str) -> Any:
-    labels = list(getattr(frame, "column_names", frame.columns))
-    if labels.count(label) != 1:
+    if (labels := _labels(frame)).count(label) != 1:
         raise InputError(f"{text}: the table needs one column called {label!r}; it has {labels}")
     return frame[label]
 
@@ -51,7 +62,22 @@ def column_of(frame: Any, label: str, text: str) -> Any:
 def _positions(column: Any, domain: int, extent: Extent, text: str, by_name: bool) -> Positions:
     if is_traced(column):
         raise InputError(f"{text}: positions must be known outside `jit`; plan them once with `evidence`")
-    column = np.asarray(column)
+    if np.ma.is_masked(column) or isinstance(column, slice):
+        raise InputError(f"{text}: a column needs a position or a name in every row")
+    is_series, objects = hasattr(column, "to_numpy"), extent.domains.objects[domain]
+    with numbers_expected(f"the positions in {text}"):
+        column = np.asarray(column)
+    if (
+        is_series
+        and not by_name
+        and column.dtype.kind in "iuf"
+        and objects
+        and str(objects.labels[0]).isdigit()
+    ):
+        raise InputError(
+            f"{text}: this Series could hold positions or names. Pass `.to_numpy()` for positions, "
+            "and a frame or text for names"
+        )
     if by_name or column.dtype.kind in "OUT":
         return _by_name(column, domain, extent, text)
     if column.dtype.kind not in "iu" and (column.dtype.kind != "f" or not np.all(column % 1 == 0)):

@@ -16,6 +16,7 @@ from jax.core import Tracer
 from jaxtyping import Array, Bool, Float, Int
 
 from .._errors import InputError
+from ..gaussian._faults import Code, Fault, worst
 from ..gaussian._names import Names
 from ._syntax import Object, quoted
 
@@ -72,10 +73,10 @@ class Domains:
             return Extent(self, self.sizes, sizes is not None)
         return Extent(self, tuple(high * BASE + low for high, low in np.asarray(sizes).tolist()), False)
 
-    def are_assumed(self, sizes: Sizes) -> Bool[Array, ""]:
-        """Whether the noted facts hold. A model that a compiled function returned may carry older sizes."""
+    def fault(self, sizes: Sizes) -> Code:
+        """If a noted fact does not hold, as under `vmap`, or in a model that a compiled function returned."""
         low, high = (_digits([bound[end] for bound in self.bounds]) for end in (0, 1))
-        return (_is_ordered(low, sizes) & _is_ordered(sizes, high)).all()
+        return worst({Fault.resized: ~(_is_ordered(low, sizes) & _is_ordered(sizes, high))})
 
 
 class Extent(NamedTuple):
@@ -146,7 +147,12 @@ def as_floats(sizes: Sizes) -> Float[Array, " domains"]:
 
 def as_text(names: Any) -> list[str]:
     """Objects are matched as text. A column of integers with a gap in it has become one of floats."""
-    names = names.tolist() if hasattr(names, "tolist") else names
+    if hasattr(names, "__array__"):
+        names = np.asarray(names)
+        names = names.astype(f"{names.dtype.kind}8[us]" if names.dtype.kind in "mM" else names.dtype).tolist()
+    names = list(names)
+    if gaps := [name for name in names if name is None or str(name != name) != "False"]:
+        raise InputError(f"an object needs a name; found {gaps[0]}")
     return [str(int(name) if isinstance(name, float) and name.is_integer() else name) for name in names]
 
 

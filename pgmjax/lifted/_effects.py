@@ -1,7 +1,7 @@
 """The posterior of random effects: a small vector at each site, with a covariance `C` of its own.
 
-Observations give the effects a sparse precision `G`. Their posterior covariance is `(I + C G)^-1 C`, which
-needs no inverse of `C`, so that may be singular or indefinite.
+Observations give the effects a sparse precision `G`. Their posterior covariance is `C (I + G C)^-1`, which
+needs no inverse of `C`, so that may be singular or indefinite. In this order a vague prior does not cancel.
 """
 
 from typing import NamedTuple
@@ -27,8 +27,8 @@ SINGULAR = 2.0**-36
 
 class Step(NamedTuple):
     sites: slice
-    own: Blocks  # each pivot's covariance, given the later sites
-    gains: Blocks  # that times each of its links
+    inverses: Blocks  # of each pivot's `I + G C`
+    links: Blocks
 
 
 class Effects:
@@ -36,13 +36,15 @@ class Effects:
 
     def __init__(self, schedule: Schedule, covariances: Blocks, precision: Float[Array, " entries"]):
         self._schedule, self._steps, self._width = schedule, [], covariances.shape[1]
+        self._covariances = covariances
         self.log_determinant, self.is_singular = jnp.zeros(()), jnp.zeros((), bool)
         site, link, size, coupled = 0, schedule.pivot_count, len(schedule.core), jnp.zeros(())
         for each in schedule.rounds:
             sites = slice(site, site := site + len(each.blank))
-            own = self._pivots(covariances[sites], self._blocks(precision, sites.start, sites.stop))
+            inverses = self._pivots(covariances[sites], self._blocks(precision, sites.start, sites.stop))
             links = self._blocks(precision, link, link := link + len(each.later))
-            self._steps.append(Step(sites, own, gains := stored(_times(take(own, each.pivots), links))))
+            gains = stored(_times(take(_times(covariances[sites], inverses), each.pivots), links))
+            self._steps.append(Step(sites, inverses, links))
             if each.pairs is None:
                 coupled = product(self._dense(each, links).T, self._dense(each, gains))
                 continue
@@ -52,29 +54,36 @@ class Effects:
             precision = scatter_add(precision, self._entries(corners, strides), -updates.ravel())
         upper = precision[link * self._width**2 :][: size**2].reshape(size, size)
         self._core = take(lax.collapse(covariances, 0, 2), schedule.core)
-        self._matrix = jnp.eye(size) + self._by_core(_symmetric(upper) - coupled)
+        self._matrix = jnp.eye(size) + self._by_core(_symmetric(upper) - coupled.T).T
         self._factors = lu_factor(lax.stop_gradient(self._matrix))
         self.log_determinant += _log_determinant(self._matrix, self._factors)
         self.is_singular |= (abs(self._factors[0].diagonal()) <= SINGULAR).any()
 
     def solve(self, forces: Vectors) -> Vectors:
-        """The posterior covariance times these."""
+        """`(I + G C)^-1` times these: the part of each force that its prior bears."""
         rounds, core = list(zip(self._schedule.rounds, self._steps, strict=True)), self._schedule.core
-        for each, (sites, _, gains) in rounds:
-            forces = scatter_add(forces, each.later, -_times(gains.mT, take(forces[sites], each.pivots)))
+        for each, (sites, inverses, links) in rounds:
+            moved = stored(_times(self._covariances[sites], _times(inverses, forces[sites])))
+            forces = scatter_add(forces, each.later, -_times(links.mT, take(moved, each.pivots)))
         flat = lax.collapse(forces, 0, 2)
-        last = _solve(self._matrix, self._factors, self._by_core(take(flat, core)))
-        effects = add_at(len(flat), core, last).reshape(forces.shape)
-        for each, (sites, own, gains) in reversed(rounds):
-            pulled = add_at(len(each.blank), each.pivots, _times(gains, take(effects, each.later)))
-            effects = effects.at[sites].set(_times(own, forces[sites]) - pulled)
-        return effects
+        strains = add_at(len(flat), core, _solve(self._matrix, self._factors, take(flat, core))).reshape(
+            forces.shape
+        )
+        for each, (sites, inverses, links) in reversed(rounds):
+            later = _times(take(self._covariances, each.later), take(strains, each.later))
+            left = forces[sites] - add_at(len(each.blank), each.pivots, _times(links, later))
+            strains = strains.at[sites].set(_times(inverses, left))
+        return strains
+
+    def of(self, strains: Vectors) -> Vectors:
+        """The effects at which the priors bear these."""
+        return _times(self._covariances, strains)
 
     def _pivots(self, covariances: Blocks, precision: Blocks) -> Blocks:
-        inverses, logarithms = _inverses(jnp.eye(self._width) + _times(covariances, _symmetric(precision)))
+        inverses, logarithms = _inverses(jnp.eye(self._width) + _times(_symmetric(precision), covariances))
         self.log_determinant += logarithms.sum()
         self.is_singular |= (logarithms <= np.log(SINGULAR)).any()
-        return _times(inverses, covariances)
+        return inverses
 
     def _blocks(self, entries: Array, start: int, stop: int) -> Blocks:
         return entries[start * self._width**2 : stop * self._width**2].reshape(-1, self._width, self._width)

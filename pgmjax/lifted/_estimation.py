@@ -1,6 +1,6 @@
 """A lifted model with evidence to fit it to: its loss, with the slope and the curvature."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,17 +15,16 @@ from .._xla import is_traced, take
 from ..gaussian._arrays import limits_of, numbers
 from ..gaussian._equations import Parameters
 from ..gaussian._faults import Code
+from ._chart import Chart
 from ._columns import is_frame
 from ._inference import Options, by_row, rows_of
 from ._learnable import chosen_in
 from ._model import Evidence, LiftedModel
-from ._newton import Local, Problem, minimise
+from ._newton import Local, Problem, Vector, minimise
 from ._planning import Question
 from ._scattered import Posterior, Scattered
 from ._strata import Numbers
 from ._symmetric import Contrasts, Symmetric
-
-Vector = Float[np.ndarray, " parameters"]
 
 
 def needs_planning(model: LiftedModel, data: Any) -> bool:
@@ -53,9 +52,10 @@ class Observations:
         self.evidence = self._call.evidence
         if not (self.evidence.pattern.count and np.prod(self.evidence.batch)):
             raise InputError("there is nothing to learn from: no cell is observed")
-        self._chosen = np.flatnonzero(np.concatenate(self._movable(learn)))
-        if not len(self._chosen):
-            raise InputError("there is nothing to learn: `learn` leaves no parameter free")
+        observed = {cells.quantity.name for cells in self.evidence.pattern.observed}
+        self._chart = Chart(model._structure, model._extent, self._start, chosen_in(model, learn), observed)
+        if not len(self._chart.start):
+            raise InputError("there is nothing to learn: the evidence bears on no parameter in `learn`")
         self._may_contradict = not self._start[2].all() or any(
             each.quantity.summed for each in self.evidence.pattern.observed
         )
@@ -64,65 +64,50 @@ class Observations:
                 self.evidence
             )  # raises what a step could only report as a loss that is not finite
 
-    def _movable(self, learn: Learn) -> list[np.ndarray]:
-        """A variance of 0 stays, as do that atom's other parameters if it is observed."""
-        structure, is_noisy = self.model._structure, self._start[2] > 0
-        observed = {cells.quantity for cells in self.evidence.pattern.observed}
-        is_free = is_noisy | [factor.terms[0].quantity not in observed for factor in structure.factors]
-        by_edge = (
-            np.repeat(is_free, [len(factor.terms) - 1 for factor in structure.factors])
-            if structure.is_directed
-            else True
-        )
-        return list(map(np.logical_and, chosen_in(self.model, learn), (is_free, by_edge, is_noisy)))
-
     def as_given(self, parameters: Sequence[np.ndarray]) -> LiftedModel:
         """In the precision of the given model."""
         return self._given._rebuilt(parameters)
 
     def most_likely(
         self, max_steps: int, tolerance: float, patience: int
-    ) -> tuple[list[np.ndarray], list[float], Status]:
-        whole, chosen = np.concatenate(self._start), self._chosen
-        ends = np.cumsum([len(part) for part in self._start])[:-1]
-        question = self._call.density().question
-        measure, rows = self._measure(question), np.prod(self.evidence.batch)
-
-        def parameters(values: Vector) -> list[Any]:
-            whole[chosen] = values
-            return np.split(whole.copy(), ends)
+    ) -> tuple[list[Any], list[float], Status]:
+        chart = self._chart
+        measure, rows = self._measure(self._call.density().question), np.prod(self.evidence.batch)
 
         def local(values: Vector) -> Local:
-            loss, slopes, curvature = jax.device_get(measure(Parameters(*parameters(values))))
+            directions = chart.directions(values)
+            loss, slopes, curvature = jax.device_get(
+                measure(Parameters(*chart.parameters(values)), directions)
+            )
             return Local(
-                float(loss) / rows, slopes[chosen] / rows, None if curvature is None else curvature / rows
+                float(loss) / rows,
+                directions @ slopes / rows,
+                None if curvature is None else curvature / rows,
             )
 
-        if not np.isfinite((first := local(whole[chosen])).loss):
+        if not np.isfinite((first := local(chart.start)).loss):
             self.model.log_prob(self.evidence)
-        problem = Problem(local, chosen < ends[0], chosen >= ends[1])
-        best, losses, status = minimise(problem, whole[chosen], first, max_steps, tolerance, patience)
+        largest = max(np.nanmax(abs(np.asarray(each)), initial=1e-30) for each in self.evidence.values)
+        problem = Problem(local, chart.is_offset, chart.is_variance, (2.0**-50 * float(largest)) ** 2)
+        best, losses, status = minimise(problem, chart.start, first, max_steps, tolerance, patience)
         if self._may_contradict:
-            self.model._rebuilt(parameters(best)).log_prob(self.evidence)
-        return parameters(best), losses, status
+            self.model._rebuilt(chart.parameters(best)).log_prob(self.evidence)
+        return chart.parameters(best), losses, status
 
-    def _measure(self, question: Question) -> Any:
-        sizes, method, batch = self.model._sizes, question.method, self.evidence.batch
+    def _measure(self, question: Question) -> Callable[[Parameters, np.ndarray], Any]:
+        sizes, method, evidence = self.model._sizes, question.method, self.evidence
         if isinstance(method, Scattered):
-            options, values = (
-                Options(batch, self.evidence.pattern.varies, False, limits_of(self.model.variances)),
-                self.evidence.on_device().values,
+            options = Options(evidence.batch, evidence.pattern.varies, False, limits_of(self.model.variances))
+            values = evidence.on_device().values
+            return lambda at, directions: _by_sites(
+                Numbers(at, sizes), question, values, directions, options=options
             )
-            directions = jax.device_put(np.eye(sum(map(len, self._start)))[self._chosen])
-            return lambda parameters: _by_sites(
-                Numbers(parameters, sizes), question, values, directions, options=options
-            )
-        table = self.evidence.table().reshape(-1, self.evidence.pattern.given).astype(float, copy=False)
-        contrasts = method.shapes.contrasts(
-            table if method.order is None else table[:, np.asarray(method.order)], np
+        table = evidence.table().reshape(-1, evidence.pattern.given).astype(float, copy=False)
+        ordered = table if method.order is None else table[:, np.asarray(method.order)]
+        data = jax.device_put(
+            (list(map(_compressed, method.shapes.contrasts(ordered, np))), np.float64(len(table)))
         )
-        data = jax.device_put((list(map(_compressed, contrasts)), np.float64(len(table))))
-        return lambda parameters: _by_strata(Numbers(parameters, sizes), method, *data)
+        return lambda at, _: _by_strata(Numbers(at, sizes), method, *data)
 
 
 def _compressed(contrasts: Float[Any, "rows blocks copies"]) -> Float[np.ndarray, "1 blocks blocks"]:

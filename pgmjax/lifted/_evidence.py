@@ -14,12 +14,12 @@ from .._kept import Kept
 from .._xla import is_traced, to_device
 from ..gaussian._arrays import in_type, named_columns, numbers, shape_of, stack
 from ..gaussian._module import Module
-from ..gaussian._names import Names
 from ._cells import Cells, all_of
 from ._columns import column_of, framed_cells, is_frame, listed_cells
 from ._domains import Extent
 from ._pattern import Pattern, Source
 from ._structure import Selection, Structure
+from ._syntax import parse_atom
 
 Values = Float[Array | np.ndarray, "*batch cells"]
 
@@ -42,23 +42,34 @@ class LiftedEvidence(Module):
     def with_values(self, values: Mapping[str, Any]) -> "LiftedEvidence":
         """Other values, which may be traced, for some of the same entries. Gaps stay where they were."""
         sources, arrays, dtype = self.pattern.sources, list(self.values), self.values[0].dtype
-        keys, ground = Names([source.text for source in sources]), len(sources) - len(arrays) + 1
-        singles = {}
+        numbers_of, singles = {parse_atom(source.text): at for at, source in enumerate(sources)}, {}
+        ground = len(sources) - len(arrays) + 1
         for text, entry in _entries(values).items():
-            if (number := keys.named(text, "entry of the evidence")) < ground:
+            if (number := numbers_of.get(parse_atom(text))) is None:
+                raise InputError(
+                    f"{text} is not among the entries {[source.text for source in sources][:20]}"
+                )
+            cells = sources[number].cells
+            if number < ground:
                 singles[number] = entry
-                continue
-            if isinstance(entry, tuple) or is_frame(entry):
-                raise InputError(f"{text}: `with_values` takes only the values, in the order first given")
-            arrays[number - ground + 1] = _flattened(entry, sources[number].cells.shape, text, dtype)
+            elif isinstance(entry, tuple) or is_frame(entry) or (cells.is_whole and hasattr(entry, "iloc")):
+                raise InputError(f"{text}: `with_values` takes an array of values, in the order first given")
+            else:
+                arrays[number - ground + 1] = _flattened(entry, cells.shape, text, dtype)
         if singles:
             places = np.array(list(singles))
             new = stack({sources[at].text: singles[at] for at in singles}, places, ground, dtype)
             arrays[0] = jnp.where(np.isin(np.arange(ground), places), new, arrays[0])
+        if self.pattern.varies:  # each row's gaps are known only from its values
+            shape_of(self.batch, *(each.shape[:-1] for each in arrays), what="the old and the new batch")
+            arrays = [
+                jnp.where(jnp.isnan(old), np.nan, new) for old, new in zip(self.values, arrays, strict=True)
+            ]
         return LiftedEvidence._assembled(values=tuple(arrays), pattern=self.pattern).on_device()
 
     def on_device(self) -> "LiftedEvidence":
-        values = tuple(to_device(each, each.dtype) for each in self.values)
+        """A CPU would share a host array's memory, and so see later changes to it."""
+        values = tuple(to_device(x.copy(), x.dtype) if isinstance(x, np.ndarray) else x for x in self.values)
         return LiftedEvidence._assembled(values=values, pattern=self.pattern)
 
     @property
@@ -123,6 +134,8 @@ def _entries(evidence: Any) -> Mapping[Any, Any]:
 
 def _cells_and_values(selection: Selection, entry: Any, extent: Extent, text: str) -> tuple[Cells, Any]:
     if isinstance(entry, tuple):
+        if all(map(np.isscalar, entry)):
+            raise InputError(f"{text}: a tuple begins with columns of positions. For values, use a list")
         return listed_cells(selection, entry[:-1], extent, text), entry[-1]
     if is_frame(entry):
         return framed_cells(selection, entry, extent, text), column_of(entry, "value", text)

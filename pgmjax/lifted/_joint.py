@@ -86,8 +86,8 @@ def joint_of(model: LiftedModel) -> LiftedGaussian:
     )
     (mean, covariances), _ = checked(answer, code, True, lambda *_: "some atom")
     return LiftedGaussian._assembled(
-        mean=mean,
-        covariances=covariances,
+        mean=model._guarded(mean),
+        covariances=model._guarded(covariances),
         _model=model,
         atoms=tuple(
             structure.written(atom, (group.named for group in groups), extent.domains)

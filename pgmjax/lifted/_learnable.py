@@ -15,7 +15,7 @@ from ..gaussian._learnable import Changes, Chosen, mask_of, scaled_variances
 from ..gaussian._names import Names, listed
 from ._model import LiftedModel
 from ._network import LiftedNetwork
-from ._syntax import parse_atom
+from ._syntax import Atom, parse_atom
 
 
 def chosen_in(model: LiftedModel, learn: Learn) -> Chosen:
@@ -35,20 +35,19 @@ def chosen_in(model: LiftedModel, learn: Learn) -> Chosen:
 
 
 def _respelt(choice: Any, names: Names) -> Any:
-    """Atoms as the model writes them, from any spacing or their bare names."""
+    """Atoms and edges as the model writes them, from any spacing or their bare names."""
 
-    def key(item: Any) -> Any:
-        return parse_atom(item).name if isinstance(item, str) else tuple(map(parse_atom, item))
+    def key(item: Any, is_bare: bool = False) -> Any:
+        if isinstance(item, str):
+            return Atom(parse_atom(item).name, ()) if is_bare else parse_atom(item)
+        return tuple(key(end, is_bare) for end in item) if isinstance(item, tuple | list) else item
 
-    if not any(isinstance(item, str | tuple | list) for item in listed(choice)) or isinstance(
-        names.labels, range
-    ):
+    if isinstance(choice, bool) or isinstance(names.labels, range):
         return choice
-    spellings = {key(label): label for label in names.labels}
-    return [
-        spellings.get(key(item), item) if isinstance(item, str | tuple | list) else item
-        for item in listed(choice)
-    ]
+    bare = [key(label, True) for label in names.labels]
+    spellings = {each: label for each, label in zip(bare, names.labels, strict=True) if bare.count(each) == 1}
+    spellings |= {key(label): label for label in names.labels}
+    return [spellings.get(key(item), item) for item in listed(choice)]
 
 
 class LiftedFrom(Fixed):

@@ -17,6 +17,7 @@ from ..gaussian._arrays import float_type, shape_of
 from ..gaussian._dense import Moments
 from ..gaussian._digits import Digits
 from ..gaussian._equations import Parameters
+from ..gaussian._faults import checked
 from ..gaussian._gaussian import Gaussian, from_moments
 from ..gaussian._module import Module
 from ..gaussian._names import Names
@@ -79,8 +80,8 @@ class LiftedModel(Module):
 
     def save(self, path: FilePath) -> None:
         """Writes JSON, with every digit."""
-        checked = self._rebuilt(self.precise_parameters)  # an optimiser may have moved them
-        _json.write(path, type(self).__name__, self.domains, checked._document())
+        valid = self._rebuilt(self.precise_parameters)  # an optimiser may have moved them
+        _json.write(path, type(self).__name__, self.domains, valid._document())
 
     @property
     def domains(self) -> dict[str, Domain]:
@@ -96,7 +97,8 @@ class LiftedModel(Module):
         """The same model with these domains changed. Other sizes need no compilation."""
         changed = Domains(self._extent.as_given(replacing=domains))
         structure = self._blueprint(self._text, changed.extent()).structure
-        return self._replaced(_sizes=stored_sizes(changed.sizes), _structure=structure, _domains=changed)
+        sizes = self._guarded(stored_sizes(changed.sizes))
+        return self._replaced(_sizes=sizes, _structure=structure, _domains=changed)
 
     def evidence(self, evidence: Evidence) -> LiftedEvidence:
         """Evidence whose pattern is planned once, for many calls and for `with_values`."""
@@ -209,6 +211,12 @@ class LiftedModel(Module):
                         f"a variance must be positive; found 0 for {owners.describe([int(values.argmin())])}"
                     )
         return self._replaced(**fields, _digits=digits)
+
+    def _guarded(self, answer: Array) -> Array:
+        """For what the host has made from the sizes, which under a transform it has only assumed."""
+        if not is_traced(self._sizes):
+            return answer
+        return checked(answer, self._domains.fault(self._sizes), True, lambda *_: "")[0]
 
     def _call(self, evidence: Evidence) -> Call:
         return Call(self._structure, self._extent, self._numbers, evidence)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -75,7 +76,8 @@ class LiftedNetwork(LiftedModel):
         """The network with a node for each instance, named as in "L(3, 7)"."""
         parameters = self._numbers.parameters
         known = parameters if is_traced(parameters) else self.precise_parameters
-        return grounded(self._structure, self._extent, known, self._dtype)
+        network = grounded(self._structure, self._extent, known, self._dtype)
+        return eqx.tree_at(lambda net: net.variances, network, replace_fn=self._guarded)
 
     @property
     def _nodes(self) -> tuple[Node, ...]:

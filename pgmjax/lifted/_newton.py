@@ -17,8 +17,8 @@ Mask = Bool[np.ndarray, " parameters"]
 
 LARGEST_FACTOR = 100.0
 """By which one step changes a variance."""
-TINY = 1e-3
-"""A variance with this share of the largest may gain little at first, however far it should grow."""
+TINY, GROWTH = 1e-3, 40
+"""A variance with this share of the largest may grow for so many steps before it gains anything."""
 FLAT = 1e-9
 """The data say nothing about a direction with this share of the curvature."""
 PROBE = 1e-6
@@ -37,6 +37,7 @@ class Problem(NamedTuple):
     measure: Callable[[Vector], Local]
     is_offset: Mask
     is_variance: Mask
+    least_variance: float  # that the data's digits can show
 
 
 class Quadratic(NamedTuple):
@@ -81,6 +82,12 @@ def minimise(
             losses.append(local.loss)
             progress.detail = f"step {len(losses)}, loss {local.loss:.6g}"
             quadratic = _quadratic(problem, values, local, errors)
+            if (
+                problem.is_variance
+                & (values < problem.least_variance)
+                & (quadratic.curvature.diagonal() > NEGLIGIBLE)
+            ).any():
+                raise SolveError("the model can fit the evidence exactly, so the likelihood has no maximum")
             errors = np.where((steep := abs(quadratic.curvature.diagonal())) > 0, steep, 1) ** -0.5
             step, _, gain = quadratic.step()
             is_tiny = problem.is_variance & (values < TINY * values[problem.is_variance].max(initial=0))
@@ -89,10 +96,18 @@ def minimise(
                 if gain <= tolerance or (len(losses) > 1 and losses[-2] - local.loss <= tolerance)
                 else 0
             )
-            if idle > patience or (gain <= tolerance and not (step[is_tiny] > 0.1).any()):
+            if (
+                idle > patience + GROWTH
+                if (step[is_tiny] > 0.1).any()
+                else idle > patience or gain <= tolerance
+            ):
                 return values, losses, Status.converged
             for trial in _trials(_most_urgent(problem, quadratic, gain, len(losses) == 1), values):
-                if (measured := problem.measure(trial)).loss <= local.loss + 1e-14 * abs(local.loss):
+                measured = problem.measure(trial)
+                if (
+                    measured.loss <= local.loss + 1e-14 * abs(local.loss)
+                    and np.isfinite(measured.slopes).all()
+                ):
                     values, local = trial, measured
                     break
             else:

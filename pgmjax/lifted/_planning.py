@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .._errors import InputError
 from ._arrangement import Arrangement
 from ._cells import Cells
 from ._domains import Extent
@@ -65,7 +66,12 @@ def plan(
     parts = parts_of(layout, own, cells, list(map(np.arange, ends, ends[1:])))
     asked = tuple(sorted({part.block for part in parts}, key=layout.blocks.__getitem__))
     if is_linked := wanted == "variances" and ends[-1] > FEW_TARGETS:
-        sites = Sites(layout, own, pattern, floating, asked, parts)
+        try:
+            sites = Sites(layout, own, pattern, floating, asked, parts)
+        except InputError as error:
+            raise InputError(
+                f"{error}. Cells that are asked for count too, so fewer at a time may fit"
+            ) from None
     else:
         key = "sites", structure, own.groups, asked
         sites = pattern.plans(key, lambda: Sites(layout, own, pattern, floating, asked))

@@ -104,7 +104,8 @@ class RelationalModel(LiftedModel):
         smaller = RelationalModel(
             *eliminated(self._structure, extent, selection.quantity, self.potentials), atoms=others
         )
-        return smaller._rebuilt(smaller._known, self._dtype)
+        smaller = smaller._rebuilt(smaller._known, self._dtype)
+        return smaller._replaced(variances=self._guarded(smaller.variances))
 
     def ground(self, evidence: Evidence = None) -> GaussianNetwork:
         """A network of all instances with this distribution, or with its posterior if it needs an anchor."""
@@ -115,6 +116,8 @@ class RelationalModel(LiftedModel):
                 f"the ground model would have {count:,} variables, too many for memory. It is dense, so "
                 f"the limit is {MOST_ASKED:,}; query the lifted model instead"
             )
+        if self._call(evidence).evidence.batch:
+            raise InputError("`ground` takes one row of evidence, and not a batch")
         return GaussianNetwork.from_joint(self.query(self.atoms, evidence))
 
     @property

@@ -27,6 +27,9 @@ from ._strata import Numbers, Strata
 Rows = Float[Array, "rows cells"]
 Lanes = Float[Array, "cells lanes"]
 
+SOLVES = 2
+"""The second repairs the first one's rounding, which grows with the values' distance from the prior."""
+
 
 class Touches(NamedTuple):
     """The effects that some cells are made of. Padding points one past the last."""
@@ -126,11 +129,19 @@ class Posterior:
         return precision
 
     def _fitted(self, deviations: Lanes) -> tuple[Array, Lanes]:
-        """The effects, and each observation's own noise, both in units."""
-        plan, weights = self._plan, self._weights[:, None]
+        """The effects' strains, and each observation's own noise, both in units."""
+        plan = self._plan
         scaled = stored(deviations / take(self._units, plan.touches.members)[:, None])
-        effects = self._effects.solve(plan.pushed(plan.touches, weights * scaled))
-        return effects, weights * (scaled - plan.pulled(plan.touches, effects))
+
+        def refine(_: int, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
+            strains, errors = state
+            strains += self._effects.solve(plan.pushed(plan.touches, errors) - strains)
+            return strains, self._weights[:, None] * (
+                scaled - plan.pulled(plan.touches, self._effects.of(strains))
+            )
+
+        start = jnp.zeros((*self._covariances.shape[:2], scaled.shape[1])), self._weights[:, None] * scaled
+        return lax.fori_loop(0, SOLVES, refine, start)
 
     def weighted(self, deviations: Lanes) -> Lanes:
         """The inverse of the observations' covariance, times these."""
@@ -142,7 +153,7 @@ class Posterior:
         return jnp.pad(own, ((0, len(members) - len(own)), (0, 0)))
 
     def mean(self, values: Rows, targets: Targets) -> Rows:
-        members, effects = targets.touches.members, self._fitted(self.deviations(values))[0]
+        members, effects = targets.touches.members, self._effects.of(self._fitted(self.deviations(values))[0])
         moved = self._plan.pulled(targets.touches, effects).T * self._units[members]
         return jnp.where(
             self._is_seen(targets), values[:, targets.observations], self.components.means[members] + moved
@@ -175,7 +186,8 @@ class Posterior:
 
         def columns(cells: Int[Array, "1 lanes"]) -> Lanes:
             units = (jnp.arange(len(members))[:, None] == cells).astype(self._units.dtype)
-            return plan.pulled(targets.touches, self._effects.solve(plan.pushed(targets.touches, units)))
+            strains = self._effects.solve(plan.pushed(targets.touches, units))
+            return plan.pulled(targets.touches, self._effects.of(strains))
 
         def add(total: Array, stratum: tuple[Array, ...]) -> tuple[Array, None]:
             number, covariance, groups = stratum
@@ -204,10 +216,9 @@ class Posterior:
 
     def log_prob(self, values: Rows) -> Float[Array, " rows"]:
         """The distance is in a form that is stationary, so errors in the solve enter only squared."""
-        deviations = self.deviations(values)
-        weighted = self.weighted(deviations)
-        distance = (weighted * (2 * deviations - self._plan.covariance_times(self.components, weighted))).sum(
-            0
+        strains, errors = self._fitted(self.deviations(values))
+        distance = (self._weights[:, None] * errors**2).sum(0) + (strains * self._effects.of(strains)).sum(
+            (0, 1)
         )
         each = take(2 * jnp.log(self._units) + LOG_TAU, self._plan.touches.members)
         return -((self._weights * each).sum() + self._effects.log_determinant + distance) / 2
@@ -217,6 +228,7 @@ class Posterior:
         is_observed = members.signs > 0
         found = {
             Fault.cancellation: is_observed & (noises <= LOST * self._spreads),
-            Fault.singular: is_observed & ((noises == 0) | self._effects.is_singular),
+            Fault.singular: is_observed & self._effects.is_singular,
+            Fault.noiseless: is_observed & (noises == 0),
         }
         return worst(found, jnp.asarray(members.blocks))

@@ -162,3 +162,17 @@ def test_a_variance_of_zero_and_evidence_on_a_sum():
     assert_allclose([found.mean, found.variance], [[0.1, 1, 1, 1], [0, 2 / 3, 2 / 3, 2 / 3]], rtol=1e-6)
     with pytest.raises(pj.InputError, match=r"impossible.*D\(X\)"):
         net.marginals("R(X)", evidence | {"D(0)": 0.21})
+
+
+@slow
+@pytest.mark.parametrize("offset", [0, 5e8])
+def test_scattered_values_far_from_a_vague_prior(float64, offset):
+    nodes = {"M": pj.Linear(variance=1e10), "L(X)": pj.Linear(0.0, {"M": 1.0}, variance=1.0)}
+    rows = offset + 1e5 + np.random.default_rng(0).normal(size=(2, 100))
+    rows[1, 0], counts = np.nan, np.array([100, 99])
+    net, evidence = pj.LiftedNetwork(nodes, {"X": 100}), {"L(X)": rows}
+    means = np.nansum(rows, 1) / (counts + 1e-10)
+    assert_allclose(net.marginals("M", evidence).mean, means, atol=1e-6, rtol=0)
+    distances = np.nansum((rows - means[:, None]) ** 2, 1) + means**2 / 1e10
+    expected = -(counts * np.log(2 * np.pi) + np.log(1 + 1e10 * counts) + distances) / 2
+    assert_allclose(net.log_prob(evidence), expected, atol=1e-5, rtol=0)

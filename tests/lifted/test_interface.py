@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmjax as pj
+from pgmjax.gaussian._arrays import aligned
 
 from .models import NEWS, chain, crossed, recession
 from .reference import random_evidence, random_network, random_relational
@@ -208,3 +209,28 @@ def test_a_constraint_leaves_out_a_named_object():
     assert_allclose(found.covariance, np.linalg.inv(precision), rtol=1e-6)
     assert_allclose(found.mean, 2, rtol=1e-6)
     assert recession().log_prob({"Market(0)": NEWS["Market(0)"]}) == pytest.approx(0, abs=1e-6)
+
+
+def test_planned_evidence_keeps_its_own_values_and_gaps():
+    values = aligned((4096,), np.dtype(np.float32))
+    values[:] = 1
+    planned = chain(4096).evidence({"R(X)": values})
+    values[:] = 5
+    assert_array_equal(planned.table(), 1)
+    planned = chain(2).evidence({"R(X)": [[1, np.nan], [np.nan, 2]]})
+    assert_array_equal(
+        planned.with_values({"R( X )": np.full((2, 2), 3)}).table(), [[3, np.nan], [np.nan, 3]]
+    )
+
+
+def test_dates_name_objects():
+    frame = pd.DataFrame({"X": pd.to_datetime(["2020-01-02", "2020-01-01"]).as_unit("ns"), "value": [1, 2]})
+    (cells,) = chain(frame.X.sort_values().unique()).evidence({"R(X)": frame}).pattern.observed
+    assert cells.positions[0].tolist() == [1, 0]
+
+
+@slow
+def test_what_the_host_makes_from_sizes_is_not_mapped_over_them():
+    both = jax.tree.map(lambda *leaves: jnp.stack(leaves), recession(3, 4), recession(3, 400))
+    with pytest.raises(eqx.EquinoxRuntimeError, match="other domain sizes"):
+        eqx.filter_jit(eqx.filter_vmap(lambda model: model.eliminate("Revenue(B)").variances))(both)

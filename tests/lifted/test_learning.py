@@ -118,3 +118,29 @@ def test_coefficients_and_an_optimiser_of_ones_own():
         assert model.variances.dtype == np.float32
         expected = [x.mean(), intercept, slope, x.var(), np.var(y - slope * x)]
         assert_allclose(np.concatenate(model.precise_parameters), expected, atol=1e-3)
+
+
+@slow
+@pytest.mark.parametrize("n", [10**4, 10**9])
+def test_parameters_that_the_data_cannot_tell_apart_stay_tame(n):
+    random, (x, y) = np.random.default_rng(0), np.indices((40, 12)).reshape(2, -1)
+    evidence = {
+        "L(X, Y)": (x, y, 3 + random.normal(size=40)[x] + random.normal(size=12)[y] + random.normal(size=480))
+    }
+    nodes = {
+        "R(X)": pj.Linear(1.0, variance=4.0),
+        "S(Y)": pj.Linear(-3.5, {"R(X)": 0.5}, variance=4.0),
+        "L(X, Y)": pj.Linear(0.0, {"R(X)": 1.0, "S(Y)": 1.0}, variance=0.3),
+        "Unseen": pj.Linear(7.0, {"S(Y)": 2.0}, variance=5.0),
+    }
+    result = pj.fit(pj.LiftedNetwork(nodes, {"X": n, "Y": 10**9}), evidence)
+    simpler = pj.fit(crossed(n, 10**9), evidence, learn=LEARN)
+    assert result.status == pj.Status.converged and result.losses[-1] <= simpler.losses[-1] + 1e-6
+    assert_allclose(result.model.log_prob(evidence), -result.losses[-1], rtol=1e-6)
+    assert [part[-1] for part in result.model.precise_parameters] == [7, 2, 5]
+
+
+@pytest.mark.parametrize("table", [np.zeros((6, 5)), np.arange(6.0)[:, None] / 7 + np.zeros(5)])
+def test_evidence_that_fits_exactly_has_no_maximum(table):
+    with pytest.raises(pj.SolveError, match="no maximum"):
+        pj.fit(grouped(6, 5), {"L(X, Y)": table}, learn=LEARN)
