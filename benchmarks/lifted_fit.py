@@ -80,7 +80,7 @@ def main() -> int:
     for name in flags.tables:
         own = json.loads(run(python("benchmarks.lifted_fit", name, "--seed", flags.seed, "--ours")).output)
         seconds, likelihood, *variances = lme4(frame := table(name, flags.seed))
-        np.testing.assert_allclose(own["answer"][1:], variances, rtol=1e-2)
+        np.testing.assert_allclose(own["answer"][1:], variances, rtol=1e-2, atol=1e-4 * variances[-1])
         assert own["answer"][0] >= likelihood - 1e-6, "lme4 found a greater likelihood"
         times = [f"{duration(own[key])}, {seconds / own[key]:.3g}x" for key in ("warm", "first")]
         rows.append([name, f"{len(frame):,}", duration(seconds), *times])

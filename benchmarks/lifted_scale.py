@@ -142,8 +142,8 @@ def plot(panels: dict[str, Curves], path: str) -> None:
         for name, times in curves.items():
             axis.loglog(list(times), list(times.values()), "o-", label=name, markersize=4)
         axis.set_xlabel(label)
-        axis.legend(frameon=False)
-    axes[0].set_ylabel("Seconds")
+        axis.legend(frameon=False, loc="upper left")
+    axes[0].set(ylabel="Seconds", ylim=(1e-5, 100))
     figure.savefig(path, dpi=100)
 
 

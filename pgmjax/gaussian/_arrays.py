@@ -43,7 +43,7 @@ def shape_of(*shapes: int | Sequence[int], what: str = "the shape") -> tuple[int
 
 def numbers(values: Any, what: str) -> Float[Array | np.ndarray, "*shape"]:
     """An array as wide as it was given. None, pandas' NA and masked cells become NaN."""
-    if isinstance(values, Array):
+    if (type(values) is np.ndarray and values.dtype.kind == "f") or isinstance(values, Array):
         return values
     with numbers_expected(what):
         if isinstance(values, list | tuple) and _holds_tracers(values):

@@ -17,8 +17,8 @@ from ._planning import Planned, Wanted, plan
 from ._strata import Numbers
 from ._structure import Structure
 
-MOST_REMEMBERED = 2**24
-"""A plan for more targets than this is not kept, for its memory."""
+MOST_REMEMBERED = 2**22
+"""A plan is not kept if its targets outnumber the evidence by this much, for its memory."""
 
 
 class Call:
@@ -48,7 +48,7 @@ class Call:
             return make()
         key = wanted, key, self._structure, self.extent.sizes, bool(self._is_exact)
         found = pattern.plans(key, make)
-        if sum(sizes) > MOST_REMEMBERED:
+        if sum(sizes) > MOST_REMEMBERED + 4 * pattern.given:
             pattern.plans.forget(key)
         return found
 

@@ -149,13 +149,17 @@ def _by_sites(
     changes = jax.vmap(change)(directions)
 
     def answer(posterior: Posterior, rows: Array) -> tuple[tuple[Array, Array], Code]:
-        weighted = jax.lax.stop_gradient(posterior.weighted(posterior.deviations(rows)))
+        strains = jax.lax.stop_gradient(posterior.strains(deviations := posterior.deviations(rows)))
+        weighted = posterior.weighted(deviations, strains)
         spreads = jax.vmap(method.covariance_times, (0, None), 2)(changes, weighted) / np.sqrt(2)
         shifts = take(changes.means.T, method.touches.members)[:, None] * np.sqrt(len(rows))
         moves = jnp.concatenate([spreads, shifts], 1)
-        solved = posterior.weighted(moves.reshape(len(moves), -1)).reshape(moves.shape)
+        lanes = moves.reshape(len(moves), -1)
+        solved = posterior.weighted(lanes, posterior.strains(lanes)).reshape(moves.shape)
         information = jnp.einsum("cri,crj->ij", moves, solved, precision="highest")
-        return (-posterior.log_prob(rows), jax.lax.stop_gradient(information)[None]), jnp.zeros((), np.int32)
+        return (-posterior.log_prob(rows, strains), jax.lax.stop_gradient(information)[None]), jnp.zeros(
+            (), np.int32
+        )
 
     def loss(parameters: Parameters) -> tuple[Array, Array]:
         rows = rows_of(question, values, options.batch)

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Float
 
 from .._errors import InputError
 from .._kept import Kept
-from .._xla import is_traced, to_device
-from ..gaussian._arrays import in_type, named_columns, numbers, shape_of, stack
+from ..gaussian._arrays import aligned, in_type, named_columns, numbers, shape_of, stack
 from ..gaussian._module import Module
 from ._cells import Cells, all_of
 from ._columns import column_of, framed_cells, is_frame, listed_cells
@@ -27,6 +29,7 @@ MOST_REMEMBERED = 2**17
 """Up to this many values, a pattern is recognised when it comes again."""
 
 _patterns = Kept()
+_selected, _whole = lru_cache(maxsize=256)(Structure.select), lru_cache(maxsize=64)(all_of)
 
 
 class LiftedEvidence(Module):
@@ -68,8 +71,7 @@ class LiftedEvidence(Module):
         return LiftedEvidence._assembled(values=tuple(arrays), pattern=self.pattern).on_device()
 
     def on_device(self) -> "LiftedEvidence":
-        """A CPU would share a host array's memory, and so see later changes to it."""
-        values = tuple(to_device(x.copy(), x.dtype) if isinstance(x, np.ndarray) else x for x in self.values)
+        values = tuple(_copied(x) if isinstance(x, np.ndarray) else x for x in self.values)
         return LiftedEvidence._assembled(values=values, pattern=self.pattern)
 
     @property
@@ -98,15 +100,18 @@ def read(evidence: Any, structure: Structure, extent: Extent, dtype: np.dtype) -
         evidence.pattern.check_fits(structure, extent)
         return evidence
     singles, ground, bulk, arrays = {}, [], [], []
+    select = Structure.select if extent.is_traced else _selected  # a trace must note what it assumes
     for text, entry in _entries(evidence).items():
-        if not (selection := structure.select(text, extent)).free:
+        if not (selection := select(structure, text, extent)).free:
             singles[text] = entry
-            ground.append((text, all_of(selection, ())))
+            ground.append((text, _whole(selection, ())))
             continue
         cells, values = _cells_and_values(selection, entry, extent, text)
         bulk.append((text, cells))
         arrays.append(_flattened(values, cells.shape, text, dtype))
-    arrays.insert(0, stack(singles, np.arange(len(singles)), len(singles), dtype))
+    arrays.insert(
+        0, stack(singles, np.arange(len(singles)), len(singles), dtype) if singles else np.zeros(0, dtype)
+    )
     masks, varies = zip(*map(_seen, arrays), strict=True)
     apart = [None if masks[0] is None or masks[0][at] else masks[0][at : at + 1] for at in range(len(ground))]
     sources = [
@@ -122,6 +127,13 @@ def read(evidence: Any, structure: Structure, extent: Extent, dtype: np.dtype) -
     return LiftedEvidence._assembled(
         values=tuple(arrays), pattern=_patterns(key, make) if is_small else make()
     )
+
+
+def _copied(values: np.ndarray) -> Array:
+    """On a CPU the device shares a host array's memory, and would see later changes to the caller's."""
+    copy = aligned(values.shape, values.dtype)
+    copy[...] = values
+    return jax.device_put(copy)
 
 
 def _entries(evidence: Any) -> Mapping[Any, Any]:
@@ -146,7 +158,7 @@ def _cells_and_values(selection: Selection, entry: Any, extent: Extent, text: st
         )
     values, shape = numbers(entry, f"the values of {text}"), tuple(map(extent.size, selection.free.values()))
     _check_shape(values, shape, text)  # before a position is made for each of a billion objects
-    return all_of(selection, shape), values
+    return (_whole if math.prod(shape) <= MOST_REMEMBERED else all_of)(selection, shape), values
 
 
 def _flattened(entry: Any, shape: tuple[int, ...], text: str, dtype: np.dtype) -> Values:
@@ -165,10 +177,16 @@ def _check_shape(values: Any, shape: tuple[int, ...], text: str) -> None:
 
 def _seen(values: Values) -> tuple[np.ndarray | None, bool]:
     """Which cells have a value in some row, unless all do in all rows, and whether the rows differ."""
-    if is_traced(values) or not (is_gap := np.isnan(np.asarray(values))).any():
+    if (
+        not values.size
+        or isinstance(values, Tracer)
+        or (seen := np.equal(host := np.asarray(values), host)).all()
+    ):
         return None, False
-    is_gap = is_gap.reshape(-1, is_gap.shape[-1])
-    return np.asarray(~is_gap.all(0)), len(is_gap) > 1 and bool((is_gap != is_gap[0]).any())
+    if seen.ndim == 1:
+        return seen, False
+    seen = seen.reshape(-1, seen.shape[-1])
+    return np.asarray(seen.any(0)), bool((seen != seen[0]).any())
 
 
 def _fingerprint(source: Source) -> Hashable:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -87,10 +88,17 @@ def _overflow(precision: jnp.finfo, *answers: Array) -> Code:
     return worst_in_rows({Fault.overflow: overflows(precision, *answers).any(1, keepdims=True)})
 
 
-def unpacked(rows: Rows, options: Options) -> list[Array]:
-    """An array for each of the targets' shapes."""
-    parts = jnp.split(rows, np.cumsum(list(map(math.prod, options.shapes)))[:-1], 1)
-    return [part.reshape(options.batch + shape) for part, shape in zip(parts, options.shapes, strict=False)]
+def split(cells: Float[Array, "*rows cells"], options: Options) -> list[Array]:
+    """A part for each of the targets' shapes."""
+    ends = np.cumsum([0, *map(math.prod, options.shapes)]).tolist()
+    return [cells[..., start:stop] for start, stop in pairwise(ends)]
+
+
+def unflattened(parts: Sequence[Any], options: Options) -> list[Any]:
+    return [
+        jax.tree.map(partial(jnp.reshape, shape=options.batch + shape), part)
+        for part, shape in zip(parts, options.shapes, strict=True)
+    ]
 
 
 def _answered(
@@ -108,15 +116,21 @@ def _answered(
 def marginals(
     numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options
 ) -> tuple[list[tuple[Array, Array]], Code]:
-    def answer(posterior: Any, rows: Rows) -> tuple[tuple[Rows, Rows], Code]:
+    def answer(posterior: Any, rows: Rows) -> tuple[list[tuple[Rows, Rows]], Code]:
+        found, codes = [], [jnp.zeros((), np.int32)]
         if question.targets is None:
-            return (rows[:, :0], rows[:, :0]), jnp.zeros((), np.int32)
-        mean, (variance, code) = posterior.mean(rows, question.targets), posterior.variance(question.targets)
-        both = mean, jnp.broadcast_to(variance, mean.shape)
-        return both, jnp.maximum(code, _overflow(options.precision, *both))
+            return [(rows[:, :0], rows[:, :0])] * len(options.shapes), codes[0]
+        variances, codes[0] = posterior.variance(question.targets)
+        for mean, variance in zip(
+            *(split(each, options) for each in (posterior.mean(rows, question.targets), variances)),
+            strict=True,
+        ):
+            found.append((mean, jnp.broadcast_to(variance, mean.shape)))
+            codes.append(_overflow(options.precision, *found[-1]))
+        return found, reduce(jnp.maximum, codes)
 
-    both, code = _answered(answer, numbers, question, values, options)
-    return list(zip(*(unpacked(part, options) for part in both), strict=True)), code  # pyright: ignore[reportReturnType]
+    found, code = _answered(answer, numbers, question, values, options)
+    return unflattened(found, options), code
 
 
 @compiled
@@ -145,4 +159,6 @@ def query(
         return (mean, (covariance + covariance.T) / 2), code
 
     (mean, covariance), code = _answered(answer, numbers, question, values, options)
-    return Moments(unpacked(mean, options)[0], covariance, remainder(covariance, options.precision)), code
+    return Moments(
+        unflattened([mean], options)[0], covariance, remainder(covariance, options.precision)
+    ), code

@@ -133,6 +133,8 @@ def _quadratic(problem: Problem, values: Vector, local: Local, errors: Vector) -
             [problem.measure(trial).slopes * np.where(is_variance, trial, 1) for trial in trials]
         )
         curvature = (moved - slopes) / probes[:, None]
+        # Where the loss is linear in a variance, that belongs at 0. In logarithms it would only halve.
+        curvature -= np.diag(slopes * is_variance * (abs(curvature.diagonal() - slopes) < slopes / 20))
     # A coefficient and its parent's variance can trade off without end, so its steps are bounded too.
     reach = np.where(is_variance, 1, np.where(problem.is_offset, np.inf, np.maximum(abs(values) / 2, 0.5)))
     return Quadratic(slopes, (curvature + curvature.T) / 2, is_variance, reach)

@@ -22,7 +22,7 @@ from ._cells import Cells
 from ._domains import Extent
 from ._floating import rafts
 from ._groups import Partition, split_domains
-from ._inference import Options, by_row, compiled, rows_of, unpacked, usable
+from ._inference import Options, by_row, compiled, rows_of, split, unflattened, usable
 from ._layout import Equations, Scales
 from ._lookup import STATIC, Lookup, lookup
 from ._pattern import Pattern
@@ -95,4 +95,4 @@ def sample(
         return posterior.mean(rows, question.targets), jnp.zeros((), np.int32)
 
     means, code = by_row(answer, numbers, question, rows, options)
-    return unpacked(means + deviations[:, :size], options), code.reshape(options.batch)
+    return unflattened(split(means + deviations[:, :size], options), options), code.reshape(options.batch)

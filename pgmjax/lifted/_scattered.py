@@ -19,7 +19,7 @@ from ..gaussian._elimination.pivot import LOST
 from ..gaussian._elimination.steps import Stored
 from ..gaussian._equations import LOG_TAU
 from ..gaussian._faults import Code, Fault, worst
-from ._effects import Blocks, Effects
+from ._effects import Blocks, Effects, Vectors
 from ._layout import Equations, Scales
 from ._rounds import Schedule
 from ._strata import Numbers, Strata
@@ -86,13 +86,13 @@ class Scattered(NamedTuple):
         by_stratum = jax.vmap(lambda matrix, at: matrix[at[:, None], at])(padded, self.members.by_stratum)
         return take(by_stratum, jnp.asarray(self.site_strata))
 
-    def pushed(self, touches: Touches, values: Lanes) -> Float[Array, "sites width lanes"]:
+    def pushed(self, touches: Touches, values: Lanes) -> Vectors:
         """Each value added to all of its cell's effects."""
         shape = len(self.site_strata), self.members.by_stratum.shape[1], values.shape[1]
         totals = sum(add_at(shape[0] * shape[1] + 1, effects, values) for effects in touches.effects)
         return jnp.asarray(totals)[:-1].reshape(shape)
 
-    def pulled(self, touches: Touches, effects: Float[Array, "sites width lanes"]) -> Lanes:
+    def pulled(self, touches: Touches, effects: Vectors) -> Lanes:
         """The sum of each cell's effects."""
         flat = jnp.pad(lax.collapse(effects, 0, 2), ((0, 1), (0, 0)))
         return jnp.asarray(sum(take(flat, each) for each in touches.effects))
@@ -115,6 +115,7 @@ class Posterior:
         self._spreads = lax.stop_gradient(abs(jnp.diagonal(covariances, 0, 1, 2)).sum(0) + abs(noises))
         squares = jnp.where(signs != 0, abs(noises), self._spreads)
         self._units = jnp.sqrt(jnp.where(squares > 0, squares, 1))
+        self._own_units = take(self._units, members)[:, None]
         self._weights = take(signs, members).astype(noises.dtype)
         if seen is not None:
             self._weights *= jnp.pad(seen, (0, len(members) - len(seen)), constant_values=True)
@@ -128,24 +129,25 @@ class Posterior:
             precision = scatter_add(precision, entries, weights)
         return precision
 
-    def _fitted(self, deviations: Lanes) -> tuple[Array, Lanes]:
-        """The effects' strains, and each observation's own noise, both in units."""
-        plan = self._plan
-        scaled = stored(deviations / take(self._units, plan.touches.members)[:, None])
+    def strains(self, deviations: Lanes) -> Vectors:
+        """What each effect's prior bears, in the posterior."""
 
-        def refine(_: int, state: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
-            strains, errors = state
-            strains += self._effects.solve(plan.pushed(plan.touches, errors) - strains)
-            return strains, self._weights[:, None] * (
-                scaled - plan.pulled(plan.touches, self._effects.of(strains))
-            )
+        def refine(_: int, strains: Vectors) -> Vectors:
+            forces = self._plan.pushed(self._plan.touches, self._errors(deviations, strains))
+            return strains + self._effects.solve(forces - strains)
 
-        start = jnp.zeros((*self._covariances.shape[:2], scaled.shape[1])), self._weights[:, None] * scaled
-        return lax.fori_loop(0, SOLVES, refine, start)
+        return lax.fori_loop(
+            0, SOLVES, refine, jnp.zeros((*self._covariances.shape[:2], deviations.shape[1]))
+        )
 
-    def weighted(self, deviations: Lanes) -> Lanes:
-        """The inverse of the observations' covariance, times these."""
-        return self._fitted(deviations)[1] / take(self._units, self._plan.touches.members)[:, None]
+    def _errors(self, deviations: Lanes, strains: Vectors) -> Lanes:
+        """Each observation's own noise, in units, times its weight."""
+        fitted = self._plan.pulled(self._plan.touches, stored(self._effects.of(strains)))
+        return stored(self._weights[:, None] * (deviations / self._own_units - fitted))
+
+    def weighted(self, deviations: Lanes, strains: Vectors) -> Lanes:
+        """The inverse of the observations' covariance, times the deviations."""
+        return self._errors(deviations, strains) / self._own_units
 
     def deviations(self, values: Rows) -> Lanes:
         members = self._plan.touches.members
@@ -153,7 +155,7 @@ class Posterior:
         return jnp.pad(own, ((0, len(members) - len(own)), (0, 0)))
 
     def mean(self, values: Rows, targets: Targets) -> Rows:
-        members, effects = targets.touches.members, self._effects.of(self._fitted(self.deviations(values))[0])
+        members, effects = targets.touches.members, self._effects.of(self.strains(self.deviations(values)))
         moved = self._plan.pulled(targets.touches, effects).T * self._units[members]
         return jnp.where(
             self._is_seen(targets), values[:, targets.observations], self.components.means[members] + moved
@@ -214,9 +216,11 @@ class Posterior:
         is_lost = is_gone & ~self._is_exact & ~self._plan.members.is_sum[members]
         return is_seen | is_gone, worst({Fault.cancellation: is_lost}, self._plan.members.blocks[members])
 
-    def log_prob(self, values: Rows) -> Float[Array, " rows"]:
-        """The distance is in a form that is stationary, so errors in the solve enter only squared."""
-        strains, errors = self._fitted(self.deviations(values))
+    def log_prob(self, values: Rows, strains: Vectors | None = None) -> Float[Array, " rows"]:
+        """It is stationary in the strains. Their errors enter squared, and a slope may hold them fixed."""
+        deviations = self.deviations(values)
+        strains = self.strains(deviations) if strains is None else strains
+        errors = self._errors(deviations, strains)
         distance = (self._weights[:, None] * errors**2).sum(0) + (strains * self._effects.of(strains)).sum(
             (0, 1)
         )
