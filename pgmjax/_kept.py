@@ -1,7 +1,7 @@
 """A small cache of plans."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 Plan = TypeVar("Plan")
 
@@ -15,11 +15,11 @@ class Kept:
         self._plans: dict[Hashable, Any] = {}
 
     def __call__(self, key: Hashable, make: Callable[[], Plan]) -> Plan:
-        if (plan := self._plans.get(key)) is None:
+        if (plan := self._plans.get(key, self)) is self:
             if len(self._plans) >= MOST_KEPT:
                 self._plans.pop(next(iter(self._plans)), None)
             plan = self._plans[key] = make()
-        return plan
+        return cast(Plan, plan)
 
     def forget(self, key: Hashable) -> None:
         self._plans.pop(key, None)

@@ -1,7 +1,11 @@
+import itertools
+
 import jax
 import pytest
 
 from pgmjax.cli import main
+
+_TESTS_RUN = itertools.count(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,6 +21,13 @@ def _shared_compilations(tmp_path_factory):
 def _quick_compilation(request):
     """Most tests spend their time in LLVM, on programs that then run for a millisecond."""
     jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimised"))
+
+
+@pytest.fixture(autouse=True)
+def _bounded_programs():
+    """Each compiled program holds memory mappings, of which Linux allows a process only 65,530."""
+    if next(_TESTS_RUN) % 100 == 0:
+        jax.clear_caches()
 
 
 @pytest.fixture(params=["float32", "float64"])

@@ -215,7 +215,10 @@ def test_progress_appears_only_for_slow_work(capsys, monkeypatch):
 
 
 def test_the_numeric_core_and_the_grounder_load_separately():
-    for names, absent in ("pj.map_state, pj.RelationalModel", ["duckdb", "lark", "pandas"]), ("pj.Program", ["jax", "pandas"]):
+    for names, absent in (
+        ("pj.map_state, pj.RelationalModel", ["duckdb", "lark", "pandas"]),
+        ("pj.Program", ["jax", "pandas"]),
+    ):
         code = f"import sys, pgmjax as pj; {names}; print([m for m in {absent} if m in sys.modules])"
         assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

@@ -17,7 +17,7 @@ from ._dense import Moments
 from ._elimination.ordering import TooWideError
 from ._elimination.remaining import Nodes
 from ._equations import Parameters
-from ._faults import Code, Fault, checked
+from ._faults import Code, Describe, Fault, checked, checked_moments
 from ._graph import Graph, Wiring, on_device
 from ._inference import Question
 from ._names import Positions
@@ -103,10 +103,9 @@ class Engine(NamedTuple):
         )
         if len(question.asked) > count:
             mean, *matrices = _first(Moments(mean, *matrices), count)
-        mean, status = self._checked(mean, code, throw, lambda _: given)
-        if is_traced(code) or not throw:  # the covariance fails with any row if that raises, or else with all
-            verdict = code.max(initial=0) if throw or not code.size else code.min()
-            matrices, _ = self._checked(matrices, verdict, throw, lambda _: given)
+        mean, matrices, status = checked_moments(
+            mean, matrices, code, throw, self._describer(lambda _: given)
+        )
         return Moments(mean, *matrices), status
 
     def _model(self, rows: Rows) -> tuple[Parameters, Wiring]:
@@ -139,11 +138,14 @@ class Engine(NamedTuple):
         return self._checked(answer, code, throw, lambda row: np.flatnonzero(~jnp.isnan(rows.values[row])))
 
     def _checked(self, answer: Any, code: Code, throw: bool, observed: Callable[[Row], Nodes]) -> Any:
+        return checked(answer, code, throw, self._describer(observed))
+
+    def _describer(self, observed: Callable[[Row], Nodes]) -> Describe:
         def describe(fault: Fault, node: int, row: Row) -> str:
             nodes = self._tied(node, observed(row)) if fault == Fault.contradiction else [node]
             return self.graph.names.describe(nodes)
 
-        return checked(answer, code, throw, describe)
+        return describe
 
     def _tied(self, node: int, observed: Nodes) -> Nodes:
         """The observed nodes that share equations without noise with this one, through unobserved nodes."""

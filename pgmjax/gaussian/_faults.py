@@ -40,6 +40,8 @@ class Fault(IntEnum):
     resized = 12
 
 
+Describe = Callable[[Fault, int, tuple[int, ...]], str]
+
 _MEANINGS = {
     Fault.none: (Status.converged, ""),
     Fault.overflow: (Status.ill_conditioned, "the answer at {} is too large for its floating-point type"),
@@ -112,9 +114,7 @@ def overflows(precision: jnp.finfo, *answers: Array) -> Bool[Array, "..."]:
     return ~(reduce(jnp.add, map(jnp.abs, answers)) <= float(precision.max))
 
 
-def checked(
-    answer: Answer, code: Code, throw: bool, describe: Callable[[Fault, int, tuple[int, ...]], str]
-) -> tuple[Answer, Code | None]:
+def checked(answer: Answer, code: Code, throw: bool, describe: Describe) -> tuple[Answer, Code | None]:
     """The answer, and its status unless it raises. `describe` names the nodes from a fault, node and row."""
     if not throw:
         return _cleared(answer, code), _status(code)
@@ -130,6 +130,17 @@ def checked(
         error = SolveError if status == Status.ill_conditioned else InputError
         raise error(place + message.format(describe(fault, node, row)))
     return answer, None
+
+
+def checked_moments(
+    mean: Array, matrices: Answer, code: Code, throw: bool, describe: Describe
+) -> tuple[Array, Answer, Code | None]:
+    """The rows share the matrices, which fail with any row if that raises, and else only with all."""
+    mean, status = checked(mean, code, throw, describe)
+    if is_traced(code) or not throw:
+        verdict = code.max(initial=0) if throw or not code.size else code.min()
+        matrices, _ = checked(matrices, verdict, throw, describe)
+    return mean, matrices, status
 
 
 @jax.jit

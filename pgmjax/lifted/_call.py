@@ -8,7 +8,7 @@ import numpy as np
 
 from .._xla import is_traced
 from ..gaussian._arrays import limits_of
-from ..gaussian._faults import Code, Fault, checked
+from ..gaussian._faults import Code, Describe, Fault
 from . import _inference as inference
 from ._cells import Cells
 from ._domains import Extent
@@ -60,7 +60,7 @@ class Call:
         *more: Any,
         batch: Any = None,
     ) -> tuple[Any, Code]:
-        may_be_exact = planned.has_sums or (self._structure.is_directed and self._is_exact is not False)
+        may_be_exact = planned.has_sums or self._is_exact is not False
         options = inference.Options(
             self.evidence.batch if batch is None else batch,
             self.evidence.pattern.varies,
@@ -73,7 +73,7 @@ class Call:
             code = jnp.maximum(code, self.extent.domains.fault(self._numbers.sizes))
         return answer, code
 
-    def checked(self, answer: Any, code: Code, throw: bool, planned: Planned) -> tuple[Any, Code | None]:
+    def describer(self, planned: Planned) -> Describe:
         def describe(fault: Fault, node: int, row: tuple[int, ...]) -> str:
             if fault in (Fault.infinite, Fault.unplanned_gap):
                 return self.evidence.describe_first(np.isinf if fault == Fault.infinite else np.isnan, row)
@@ -82,4 +82,4 @@ class Call:
             quantity, groups = planned.blocks[node]
             return self._structure.written(quantity, (group.named for group in groups), self.extent.domains)
 
-        return checked(answer, code, throw, describe)
+        return describe

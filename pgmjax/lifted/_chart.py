@@ -70,6 +70,10 @@ class Chart:
         nudged = values + 1j * NUDGE * np.eye(len(values))
         return np.array([np.concatenate(self.parameters(each)).imag for each in nudged]) / NUDGE
 
+    def of_variances(self, values: Float[np.ndarray, " factors"]) -> Vector:
+        """Each at its variance's coordinate, and 0 at the others."""
+        return np.append(np.zeros(self._ends[1]), values)[self._chosen]
+
     def _above(self, atoms: Mask, is_open: Mask) -> Mask:
         """These, and their ancestors by way of open atoms."""
         for _ in atoms:

@@ -8,11 +8,11 @@ is pairwise elimination, and a logical variable meets a second one over the same
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations_with_replacement, count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._errors import InputError
 from ._domains import Domain, Extent
-from ._groups import Block, Group, Partition, combinations_in
+from ._groups import Block, Group, Partition, block_of, combinations_in
 from ._layout import subsets
 from ._potentials import RelationalNormal
 from ._structure import Quantity, Structure
@@ -25,6 +25,13 @@ class Link(NamedTuple):
     first: Block
     second: Block | None
     shared: frozenset[Group]  # in these, both ends have the same object
+
+
+class Neighbour(NamedTuple):
+    block: Block | None
+    shared: frozenset[Group]
+    weight: Any
+    shift: Any  # of the atom that goes, above this one
 
 
 class Strength(NamedTuple):
@@ -42,11 +49,11 @@ def eliminated(
             continue
         both = set(factor.terms[0].variables) & set(factor.terms[-1].variables)
         for free in combinations_in(partition.groups, factor.ranges):
-            first, second, *_ = (
-                *(Block(t.quantity, tuple(free[at] for at in t.variables)) for t in factor.terms),
-                None,
+            first, *second = (block_of(term, free) for term in factor.terms)
+            weight = 1 / cast(Any, potential.variance)
+            links.add(
+                first, second[0] if second else None, (free[at] for at in both), weight, potential.shift
             )
-            links.add(first, second, (free[at] for at in both), 1 / potential.variance, potential.shift)  # pyright: ignore
     sizes = {group: partition.size(group, extent) for group in partition.groups}
     for groups in combinations_in(partition.groups, structure.atoms[atom]):
         links.eliminate(Block(atom, groups), sizes)
@@ -82,7 +89,7 @@ class _Links:
         def size(groups: Iterable[Group]) -> int:
             return math.prod(sizes[group] for group in groups)
 
-        axes, outer, inner = set(block.plural), [], []
+        axes, outer, inner, precision = set(block.plural), [], [], 0
         for link in [link for link in self.strengths if block in link[:2]]:
             weight, shift = self.strengths.pop(link)
             other, shift = (link.second, shift) if link.first == block else (link.first, -shift)
@@ -90,17 +97,17 @@ class _Links:
             if other == block:
                 inner.append((link.shared, 2 * total))
             else:
-                outer.append((other, link.shared, weight, shift, total))
+                outer.append(Neighbour(other, link.shared, weight, shift))
+                precision += total
         if not outer:
             return
-        for alike, covariance in _covariances(block, sum(each[-1] for each in outer), inner):
+        for alike, covariance in _covariances(block, precision, inner):
             for one, two in combinations_with_replacement(outer, 2):
-                (first, here, *_), (second, there, *_) = one, two
+                here, there = one.shared, two.shared
                 repeats = size(alike - here - there) * size(axes - alike - here) * size(axes - alike - there)
-                weight = (
-                    one[2] * two[2] * covariance * (repeats / size(axes - alike)) / (2 if one is two else 1)
-                )
-                self.add(first, second, alike & here & there, weight, two[3] - one[3])
+                share = repeats / size(axes - alike) / (2 if one is two else 1)
+                weight = one.weight * two.weight * covariance * share
+                self.add(one.block, two.block, alike & here & there, weight, two.shift - one.shift)
 
 
 def _covariances(

@@ -22,6 +22,7 @@ from ._learnable import chosen_in
 from ._model import Evidence, LiftedModel
 from ._newton import Local, Problem, Vector, minimise
 from ._planning import Question
+from ._programs import bounded_jit
 from ._scattered import Posterior, Scattered
 from ._strata import Numbers
 from ._symmetric import Contrasts, Symmetric
@@ -56,13 +57,11 @@ class Observations:
         self._chart = Chart(model._structure, model._extent, self._start, chosen_in(model, learn), observed)
         if not len(self._chart.start):
             raise InputError("there is nothing to learn: the evidence bears on no parameter in `learn`")
-        self._may_contradict = not self._start[2].all() or any(
-            each.quantity.summed for each in self.evidence.pattern.observed
-        )
+        self._planned = self._call.density()
+        self._may_contradict = self._planned.has_sums or not self._start[2].all()
+        # A step could only report these faults as a loss that is not finite.
         if self._may_contradict or not self.evidence.is_usable():
-            self.model.log_prob(
-                self.evidence
-            )  # raises what a step could only report as a loss that is not finite
+            self.model.log_prob(self.evidence)
 
     def as_given(self, parameters: Sequence[np.ndarray]) -> LiftedModel:
         """In the precision of the given model."""
@@ -72,27 +71,37 @@ class Observations:
         self, max_steps: int, tolerance: float, patience: int
     ) -> tuple[list[Any], list[float], Status]:
         chart = self._chart
-        measure, rows = self._measure(self._call.density().question), np.prod(self.evidence.batch)
+        measure, rows = self._measure(self._planned.question), np.prod(self.evidence.batch)
 
         def local(values: Vector) -> Local:
             directions = chart.directions(values)
-            loss, slopes, curvature = jax.device_get(
-                measure(Parameters(*chart.parameters(values)), directions)
-            )
-            return Local(
-                float(loss) / rows,
-                directions @ slopes / rows,
-                None if curvature is None else curvature / rows,
-            )
+            totals = measure(Parameters(*chart.parameters(values)), directions)
+            loss, slopes, curvature = jax.tree.map(lambda total: np.asarray(total) / rows, totals)
+            return Local(float(loss), directions @ slopes, curvature)
 
         if not np.isfinite((first := local(chart.start)).loss):
             self.model.log_prob(self.evidence)
-        largest = max(np.nanmax(abs(np.asarray(each)), initial=1e-30) for each in self.evidence.values)
-        problem = Problem(local, chart.is_offset, chart.is_variance, (2.0**-50 * float(largest)) ** 2)
+        problem = Problem(
+            local, chart.is_offset, chart.is_variance, chart.of_variances(self._resolutions() ** 2)
+        )
         best, losses, status = minimise(problem, chart.start, first, max_steps, tolerance, patience)
         if self._may_contradict:
             self.model._rebuilt(chart.parameters(best)).log_prob(self.evidence)
         return chart.parameters(best), losses, status
+
+    def _resolutions(self) -> Vector:
+        """The rounding in the values that each factor sees."""
+        pattern = self.evidence.pattern
+        sizes = np.fmax.reduce(abs(self.evidence.table()).reshape(-1, pattern.given))
+        largest = {
+            cells.quantity: sizes[places].max()
+            for cells, places in zip(pattern.observed, pattern.places, strict=True)
+        }
+        by_factor = [
+            max(largest.get(term.quantity, 0) for term in each.terms)
+            for each in self.model._structure.factors
+        ]
+        return 2.0**-50 * np.maximum(np.array(by_factor, float), 1e-30)
 
     def _measure(self, question: Question) -> Callable[[Parameters, np.ndarray], Any]:
         sizes, method, evidence = self.model._sizes, question.method, self.evidence
@@ -118,7 +127,7 @@ def _compressed(contrasts: Float[Any, "rows blocks copies"]) -> Float[np.ndarray
     return np.pad(root, ((0, count - len(root)), (0, 0))).T[None]
 
 
-@jax.jit
+@bounded_jit
 def _by_strata(
     numbers: Numbers, method: Symmetric, contrasts: Contrasts, rows: Array
 ) -> tuple[Array, Array, None]:
@@ -132,7 +141,7 @@ def _by_strata(
     return value, jnp.concatenate(slopes), None
 
 
-@jax.jit(static_argnames="options")
+@bounded_jit
 def _by_sites(
     numbers: Numbers, question: Question, values: Sequence[Array], directions: Array, *, options: Options
 ) -> tuple[Array, Array, Array]:
@@ -140,11 +149,12 @@ def _by_sites(
     method: Any = question.method
     ends = np.cumsum([len(part) for part in numbers.parameters])[:-1]
 
+    def components(parameters: Parameters) -> Any:
+        return method.components(numbers._replace(parameters=parameters))
+
     def change(direction: Array) -> Any:
         tangent = Parameters(*jnp.split(direction, ends))
-        return jax.jvp(
-            lambda at: method.components(numbers._replace(parameters=at)), (numbers.parameters,), (tangent,)
-        )[1]
+        return jax.jvp(components, (numbers.parameters,), (tangent,))[1]
 
     changes = jax.vmap(change)(directions)
 
@@ -156,10 +166,8 @@ def _by_sites(
         moves = jnp.concatenate([spreads, shifts], 1)
         lanes = moves.reshape(len(moves), -1)
         solved = posterior.weighted(lanes, posterior.strains(lanes)).reshape(moves.shape)
-        information = jnp.einsum("cri,crj->ij", moves, solved, precision="highest")
-        return (-posterior.log_prob(rows, strains), jax.lax.stop_gradient(information)[None]), jnp.zeros(
-            (), np.int32
-        )
+        information = jax.lax.stop_gradient(jnp.einsum("cri,crj->ij", moves, solved, precision="highest"))
+        return (-posterior.log_prob(rows, strains), information[None]), jnp.zeros((), np.int32)
 
     def loss(parameters: Parameters) -> tuple[Array, Array]:
         rows = rows_of(question, values, options.batch)

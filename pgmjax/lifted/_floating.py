@@ -11,7 +11,7 @@ from .._errors import InputError, some_of
 from ._cells import Cells, joined
 from ._distinct import DistinctRows
 from ._domains import Extent
-from ._groups import Block, Groups, Partition, combinations_in
+from ._groups import Block, Groups, Partition, block_of, combinations_in
 from ._structure import PIN, PLUS, Factor, Quantity, Range, Structure, Term
 
 
@@ -38,7 +38,7 @@ def rafts(structure: Structure, groups: Groups) -> tuple[Raft, ...]:
     for factor in structure.factors:
         shared = set.intersection(*(set(term.variables) for term in factor.terms))
         for free in combinations_in(groups, factor.ranges):
-            ends = [Block(term.quantity, tuple(free[at] for at in term.variables)) for term in factor.terms]
+            ends = [block_of(term, free) for term in factor.terms]
             linked.merge(ends[0], ends[1] if len(ends) > 1 else None)
             apart[ends[0]] &= {free[variable] for variable in shared}
     parts = {}

@@ -1,6 +1,6 @@
 """Splits each domain into groups of objects that neither the model nor the evidence tells apart."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import product
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from ._cells import Cells, Positions
 from ._distinct import Distinct
 from ._domains import Extent
-from ._structure import Axes, Quantity, Range, Structure
+from ._structure import Axes, Quantity, Range, Structure, Term
 
 MOST_GROUPS = 48
 """Evidence that splits a domain further is scattered."""
@@ -35,6 +35,11 @@ class Block(NamedTuple):
 
 
 Groups = tuple[Group, ...]
+
+
+def block_of(term: Term, groups: Groups | Mapping[int, Group]) -> Block:
+    """With these groups for its factor's variables."""
+    return Block(term.quantity, tuple(groups[variable] for variable in term.variables))
 
 
 def groups_in(groups: Groups, objects: Range) -> list[Group]:

@@ -12,11 +12,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._float64 import in_float64, remainder
+from .._float64 import remainder
 from ..gaussian._dense import Moments
 from ..gaussian._equations import Parameters
 from ..gaussian._faults import Code, Fault, overflows, worst, worst_in_rows
 from ._planning import Question
+from ._programs import compiled
 from ._strata import Numbers
 
 Rows = Float[Array, "rows cells"]
@@ -29,16 +30,6 @@ class Options(NamedTuple):
     may_be_exact: bool
     precision: jnp.finfo
     shapes: Shapes = ()  # of the targets
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, options: Any) -> Any:
-        return in_float64(function)(
-            *lax.optimization_barrier(arguments), options=options
-        )  # or XLA folds slowly
-
-    call.__name__ = function.__name__
-    return jax.jit(call, static_argnames="options")
 
 
 def usable(numbers: Numbers) -> tuple[Numbers, Code]:
@@ -63,8 +54,9 @@ def by_row(
     rows: Rows,
     options: Options,
 ) -> tuple[Any, Code]:
-    """`answer` takes a posterior and finite values, and returns a result and a code. If the rows have
-    different gaps it gets them one at a time, and each of its arrays must begin with that row.
+    """`answer` takes a posterior and finite values, and returns a result and a code.
+
+    If the rows have different gaps it gets them one at a time, and its arrays must begin with that row.
     """
     numbers, fault = usable(numbers)
 
@@ -117,17 +109,15 @@ def marginals(
     numbers: Numbers, question: Question, values: Sequence[Array], *, options: Options
 ) -> tuple[list[tuple[Array, Array]], Code]:
     def answer(posterior: Any, rows: Rows) -> tuple[list[tuple[Rows, Rows]], Code]:
-        found, codes = [], [jnp.zeros((), np.int32)]
         if question.targets is None:
-            return [(rows[:, :0], rows[:, :0])] * len(options.shapes), codes[0]
-        variances, codes[0] = posterior.variance(question.targets)
-        for mean, variance in zip(
-            *(split(each, options) for each in (posterior.mean(rows, question.targets), variances)),
-            strict=True,
-        ):
-            found.append((mean, jnp.broadcast_to(variance, mean.shape)))
-            codes.append(_overflow(options.precision, *found[-1]))
-        return found, reduce(jnp.maximum, codes)
+            return [(rows[:, :0], rows[:, :0])] * len(options.shapes), jnp.zeros((), np.int32)
+        means, (variances, code) = (
+            posterior.mean(rows, question.targets),
+            posterior.variance(question.targets),
+        )
+        pairs = zip(split(means, options), split(variances, options), strict=True)
+        found = [(mean, jnp.broadcast_to(variance, mean.shape)) for mean, variance in pairs]
+        return found, reduce(jnp.maximum, (_overflow(options.precision, *each) for each in found), code)
 
     found, code = _answered(answer, numbers, question, values, options)
     return unflattened(found, options), code
@@ -151,14 +141,11 @@ def query(
     """The rows share one pattern, and so one covariance."""
 
     def answer(posterior: Any, rows: Rows) -> tuple[tuple[Rows, Array], Code]:
-        mean, (covariance, code) = (
-            posterior.mean(rows, question.targets),
-            posterior.covariance(question.targets),
-        )
+        mean = posterior.mean(rows, question.targets)
+        covariance, code = posterior.covariance(question.targets)
         code = jnp.maximum(code, _overflow(options.precision, mean, covariance.diagonal()))
         return (mean, (covariance + covariance.T) / 2), code
 
     (mean, covariance), code = _answered(answer, numbers, question, values, options)
-    return Moments(
-        unflattened([mean], options)[0], covariance, remainder(covariance, options.precision)
-    ), code
+    (mean,) = unflattened([mean], options)
+    return Moments(mean, covariance, remainder(covariance, options.precision)), code

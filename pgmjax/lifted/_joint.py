@@ -15,10 +15,11 @@ from ..gaussian._gaussian import Gaussian
 from ..gaussian._module import Module
 from ._floating import check_anchored
 from ._groups import Partition
-from ._inference import compiled, usable
+from ._inference import usable
 from ._layout import Equations, Scales
 from ._model import Evidence, LiftedModel
 from ._planning import prior_layout
+from ._programs import compiled
 from ._strata import Numbers, Strata
 
 

@@ -16,7 +16,7 @@ from jaxtyping import Int
 from .._errors import InputError
 from ..gaussian._elimination.steps import Stored
 from ..gaussian._graph import on_device
-from ._groups import Block, Group, Groups, Partition, combinations_in, groups_in
+from ._groups import Block, Group, Groups, Partition, block_of, combinations_in, groups_in
 from ._structure import EXACT, Factor, Range, Structure
 
 Item = TypeVar("Item")
@@ -175,7 +175,7 @@ class Layout:
             divisors = [self._divisor(factor.ranges[variable]) for variable in term.averaged]
             for combination in combinations_in(self.groups, [factor.ranges[variable] for variable in summed]):
                 chosen: dict[int, Group] = dict(enumerate(free)) | dict(zip(summed, combination, strict=True))
-                block = self.blocks[Block(term.quantity, tuple(chosen[at] for at in term.variables))]
+                block = self.blocks[block_of(term, chosen)]
                 scales = [self._scale[group] for group in combination] + divisors
                 for contrasted in subsets(shared):
                     yield *row_of(contrasted), block, term.weight, scales

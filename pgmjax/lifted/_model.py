@@ -17,7 +17,7 @@ from ..gaussian._arrays import float_type, shape_of
 from ..gaussian._dense import Moments
 from ..gaussian._digits import Digits
 from ..gaussian._equations import Parameters
-from ..gaussian._faults import checked
+from ..gaussian._faults import checked, checked_moments
 from ..gaussian._gaussian import Gaussian, from_moments
 from ..gaussian._module import Module
 from ..gaussian._names import Names
@@ -121,12 +121,9 @@ class LiftedModel(Module):
             "covariance", texts, lambda: queried(self._structure, call.extent, texts)
         )
         moments, code = call.run(inference.query, planned, ((len(names),),))
-        mean, status = call.checked(moments.mean, code, throw, planned)
-        matrices = moments[1:]
-        if is_traced(code) or not throw:  # the covariance fails with any row if that raises, or else with all
-            matrices, _ = call.checked(
-                matrices, code.max(initial=0) if throw or not code.size else code.min(), throw, planned
-            )
+        mean, matrices, status = checked_moments(
+            moments.mean, moments[1:], code, throw, call.describer(planned)
+        )
         return from_moments(Moments(mean, *matrices), names, status=status)
 
     @overload
@@ -150,7 +147,8 @@ class LiftedModel(Module):
             return tuple(each.shape for each in cells), [each for each in cells if each.size]
 
         shapes, planned = call.planned("variances", texts if at is None else None, targets)
-        parts, status = call.checked(*call.run(inference.marginals, planned, shapes), throw, planned)
+        parts, code = call.run(inference.marginals, planned, shapes)
+        parts, status = checked(parts, code, throw, call.describer(planned))
         found = {
             text: Marginals(mean, variance, status)
             for text, (mean, variance) in zip(texts, parts, strict=True)
@@ -165,7 +163,8 @@ class LiftedModel(Module):
         """The log density of the evidence. Where the prior floats, given one of the anchoring values."""
         call = self._call(evidence)
         planned = call.density()
-        value, status = call.checked(*call.run(inference.log_prob, planned, ((),)), throw, planned)
+        value, code = call.run(inference.log_prob, planned, ())
+        value, status = checked(value, code, throw, call.describer(planned))
         return value if status is None else LogProb(value, status)
 
     def sample(
@@ -178,10 +177,9 @@ class LiftedModel(Module):
         prior, planned = call.planned(
             "means", (), lambda: (prior_of(self._structure, call.extent, atoms, pattern), atoms)
         )
-        result = call.run(
-            sample, planned, tuple(each.shape for each in atoms), prior, seeds(key, (1,)), batch=batch
-        )
-        return dict(zip(self.atoms, call.checked(*result, True, planned)[0], strict=True))
+        shapes = tuple(each.shape for each in atoms)
+        draws, code = call.run(sample, planned, shapes, prior, seeds(key, (1,)), batch=batch)
+        return dict(zip(self.atoms, checked(draws, code, True, call.describer(planned))[0], strict=True))
 
     @property
     def atoms(self) -> tuple[str, ...]:
@@ -204,12 +202,8 @@ class LiftedModel(Module):
             if values is not None:
                 values = definition.checked_values(owners, np.array(children, int), kind, values)
                 digits, fields[field] = digits.replaced(index, values), definition.stored(values, kind, dtype)
-                if kind == "variance" and not (
-                    self._structure.is_directed or is_traced(values) or values.all()
-                ):
-                    raise InputError(
-                        f"a variance must be positive; found 0 for {owners.describe([int(values.argmin())])}"
-                    )
+                if kind == "variance" and not self._structure.is_directed:
+                    _check_positive(values, owners)
         return self._replaced(**fields, _digits=digits)
 
     def _guarded(self, answer: Array) -> Array:
@@ -237,3 +231,8 @@ class LiftedModel(Module):
     @property
     def _numbers(self) -> Numbers:
         return Numbers(Parameters(self._offsets, self._coefficients, self.variances), self._sizes)
+
+
+def _check_positive(variances: Any, owners: Names) -> None:
+    if not is_traced(variances) and len(zeros := np.flatnonzero(variances == 0)):
+        raise InputError(f"a variance must be positive; found 0 for {owners.describe(zeros)}")

@@ -37,7 +37,7 @@ class Problem(NamedTuple):
     measure: Callable[[Vector], Local]
     is_offset: Mask
     is_variance: Mask
-    least_variance: float  # that the data's digits can show
+    least_variance: Vector  # that the data's digits can show
 
 
 class Quadratic(NamedTuple):

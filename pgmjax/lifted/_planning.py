@@ -52,12 +52,9 @@ def plan(
     structure = model.with_sums(each.quantity for each in (*pattern.observed, *cells))
     own, has_sums = Partition.of_model(model, extent), any(each.quantity.summed for each in pattern.observed)
     check_anchored(model, own, pattern.observed, extent)
-    floating = [
-        raft.led_by({each.quantity for each in pattern.observed}) for raft in rafts(model, own.groups)
-    ]
-    if not pattern.varies and (
-        arrangement := _arranged(structure, extent, pattern, is_exact or has_sums, own)
-    ):
+    observed = {each.quantity for each in pattern.observed}
+    floating = [raft.led_by(observed) for raft in rafts(model, own.groups)]
+    if arrangement := _arranged(structure, extent, pattern, is_exact or has_sums, own):
         needs_prior = wanted == "density" and not model.is_directed
         method = arrangement.plan(structure, pinned(structure, floating) if needs_prior else None)
         targets = arrangement.targets(structure, cells, wanted == "covariance") if cells else None
@@ -83,20 +80,20 @@ def _arranged(
     structure: Structure, extent: Extent, pattern: Pattern, is_exact: bool, own: Partition
 ) -> Arrangement | None:
     """None if the evidence is too scattered for that."""
+    if pattern.varies:
+        return None
     key = structure.named, len(extent.sizes)
-    splits, *_ = pattern.plans(("splits", key), lambda: [split_domains(structure, key[1], pattern.observed)])
+    splits = pattern.plans(("splits", key), lambda: split_domains(structure, key[1], pattern.observed))
     if splits is None:
         return None
     partition = Partition(splits, extent)
-    (strata, rows), (least_strata, least_rows) = (
-        dimensions(structure, each.groups) for each in (partition, own)
-    )
+    strata, rows = dimensions(structure, partition.groups)
+    least_strata, least_rows = dimensions(structure, own.groups)
     allowed = max(MOST_WORK_IF_EXACT if is_exact else MOST_WORK, 8 * least_strata * least_rows**3)
     if strata * rows**3 > allowed or rows > max(MOST_ROWS, least_rows):
         return None
-    arrangement, *_ = pattern.plans(
-        (key, partition.groups), lambda: [Arrangement.of(structure, partition, pattern)]
+    arrangement = pattern.plans(
+        (key, partition.groups), lambda: Arrangement.of(structure, partition, pattern)
     )
-    return (
-        arrangement if arrangement and sum(bool(b.plural) for b in arrangement.spans) <= MOST_BLOCKS else None
-    )
+    is_small = arrangement and sum(bool(block.plural) for block in arrangement.spans) <= MOST_BLOCKS
+    return arrangement if is_small else None

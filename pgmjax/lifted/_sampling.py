@@ -22,12 +22,13 @@ from ._cells import Cells
 from ._domains import Extent
 from ._floating import rafts
 from ._groups import Partition, split_domains
-from ._inference import Options, by_row, compiled, rows_of, split, unflattened, usable
+from ._inference import Options, by_row, rows_of, split, unflattened, usable
 from ._layout import Equations, Scales
 from ._lookup import STATIC, Lookup, lookup
 from ._pattern import Pattern
 from ._pivoting import product
 from ._planning import Question, prior_layout
+from ._programs import compiled
 from ._strata import Numbers, Strata
 from ._structure import Structure
 from ._symmetric import centred

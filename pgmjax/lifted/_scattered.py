@@ -21,6 +21,7 @@ from ..gaussian._equations import LOG_TAU
 from ..gaussian._faults import Code, Fault, worst
 from ._effects import Blocks, Effects, Vectors
 from ._layout import Equations, Scales
+from ._pivoting import product
 from ._rounds import Schedule
 from ._strata import Numbers, Strata
 
@@ -99,9 +100,7 @@ class Scattered(NamedTuple):
 
     def covariance_times(self, components: Components, values: Lanes) -> Lanes:
         """The prior covariance of the observations, times these."""
-        effects = jnp.matmul(
-            self.at_sites(components.covariances), self.pushed(self.touches, values), precision="highest"
-        )
+        effects = product(self.at_sites(components.covariances), self.pushed(self.touches, values))
         return components.noises[self.touches.members, None] * values + self.pulled(self.touches, effects)
 
 
@@ -136,9 +135,8 @@ class Posterior:
             forces = self._plan.pushed(self._plan.touches, self._errors(deviations, strains))
             return strains + self._effects.solve(forces - strains)
 
-        return lax.fori_loop(
-            0, SOLVES, refine, jnp.zeros((*self._covariances.shape[:2], deviations.shape[1]))
-        )
+        start = jnp.zeros((*self._covariances.shape[:2], deviations.shape[1]))
+        return lax.fori_loop(0, SOLVES, refine, start)
 
     def _errors(self, deviations: Lanes, strains: Vectors) -> Lanes:
         """Each observation's own noise, in units, times its weight."""
@@ -157,9 +155,8 @@ class Posterior:
     def mean(self, values: Rows, targets: Targets) -> Rows:
         members, effects = targets.touches.members, self._effects.of(self.strains(self.deviations(values)))
         moved = self._plan.pulled(targets.touches, effects).T * self._units[members]
-        return jnp.where(
-            self._is_seen(targets), values[:, targets.observations], self.components.means[members] + moved
-        )
+        means = self.components.means[members] + moved
+        return jnp.where(self._is_seen(targets), values[:, targets.observations], means)
 
     def variance(self, targets: Targets) -> tuple[Float[Array, " cells"], Code]:
         """An observation of no weight changes the log determinant at the rate of its cell's variance."""
@@ -173,14 +170,10 @@ class Posterior:
 
         members = targets.touches.members
         shared = jax.grad(log_determinant)(jnp.zeros(len(members))) * self._units[members] ** 2
-        apart = jnp.pad(jnp.diagonal(self.components.covariances, 0, 1, 2), ((0, 1), (0, 0)))[
-            targets.absent, members
-        ]
-        variance = shared + apart.sum(0) + self.components.noises[members]
+        priors = jnp.pad(jnp.diagonal(self.components.covariances, 0, 1, 2), ((0, 1), (0, 0)))
+        variance = shared + priors[targets.absent, members].sum(0) + self.components.noises[members]
         is_known, code = self._settled(variance, targets)
-        return variance - is_known * jnp.where(
-            self._is_seen(targets), variance, lax.stop_gradient(variance)
-        ), code
+        return jnp.where(self._is_seen(targets), 0, variance - is_known * lax.stop_gradient(variance)), code
 
     def covariance(self, targets: Targets) -> tuple[Float[Array, "cells cells"], Code]:
         plan, members = self._plan, targets.touches.members
@@ -210,10 +203,12 @@ class Posterior:
         return (targets.observations >= 0) & (self._weights[targets.observations] != 0)
 
     def _settled(self, variance: Array, targets: Targets) -> tuple[Bool[Array, " cells"], Code]:
-        """Which variances are 0, and a fault for one that has only cancelled to that."""
+        """Which variances are 0, and a fault for one that noisy observations alone could make that small."""
         members, is_seen = targets.touches.members, self._is_seen(targets)
         is_gone = ~is_seen & (variance <= LOST * self._spreads[members])
-        is_lost = is_gone & ~self._is_exact & ~self._plan.members.is_sum[members]
+        shrinkage = (self._weights * take(self._spreads / self._units**2, self._plan.touches.members)).sum()
+        may_be_zero = (self._is_exact | self._plan.members.is_sum[members]) & (LOST * shrinkage < 1 / 2)
+        is_lost = is_gone & ~may_be_zero
         return is_seen | is_gone, worst({Fault.cancellation: is_lost}, self._plan.members.blocks[members])
 
     def log_prob(self, values: Rows, strains: Vectors | None = None) -> Float[Array, " rows"]:
@@ -221,9 +216,8 @@ class Posterior:
         deviations = self.deviations(values)
         strains = self.strains(deviations) if strains is None else strains
         errors = self._errors(deviations, strains)
-        distance = (self._weights[:, None] * errors**2).sum(0) + (strains * self._effects.of(strains)).sum(
-            (0, 1)
-        )
+        distance = (self._weights[:, None] * errors**2).sum(0)
+        distance += (strains * self._effects.of(strains)).sum((0, 1))
         each = take(2 * jnp.log(self._units) + LOG_TAU, self._plan.touches.members)
         return -((self._weights * each).sum() + self._effects.log_determinant + distance) / 2
 

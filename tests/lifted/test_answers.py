@@ -176,3 +176,11 @@ def test_scattered_values_far_from_a_vague_prior(float64, offset):
     distances = np.nansum((rows - means[:, None]) ** 2, 1) + means**2 / 1e10
     expected = -(counts * np.log(2 * np.pi) + np.log(1 + 1e10 * counts) + distances) / 2
     assert_allclose(net.log_prob(evidence), expected, atol=1e-5, rtol=0)
+
+
+@slow
+def test_a_sums_variance_that_cancels_is_refused_and_not_called_zero(float64):
+    nodes = {"M": pj.Linear(variance=1e12), "L(X)": pj.Linear(0.0, {"M": 1.0}, variance=1.0)}
+    rows = np.where(np.eye(2, 100), np.nan, 1.0)
+    with pytest.raises(pj.SolveError, match="lost in the rounding"):
+        pj.LiftedNetwork(nodes, {"X": 100}).marginals("L(+X) / |X|", {"L(X)": rows})

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmjax as pj
 from pgmjax.gaussian._arrays import aligned
+from pgmjax.lifted._programs import bounded_jit
 
 from .models import NEWS, chain, crossed, recession
 from .reference import random_evidence, random_network, random_relational
@@ -234,3 +235,14 @@ def test_what_the_host_makes_from_sizes_is_not_mapped_over_them():
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves), recession(3, 4), recession(3, 400))
     with pytest.raises(eqx.EquinoxRuntimeError, match="other domain sizes"):
         eqx.filter_jit(eqx.filter_vmap(lambda model: model.eliminate("Revenue(B)").variances))(both)
+
+
+def test_old_programs_are_dropped(monkeypatch):
+    monkeypatch.setattr("pgmjax.lifted._programs.MOST_PROGRAMS", 2)
+    monkeypatch.setattr("pgmjax.lifted._programs._functions", [])
+    monkeypatch.setattr("pgmjax.lifted._programs._traces", [])
+    traced = []
+    double = bounded_jit(lambda x: traced.append(len(x)) or 2 * x)
+    for size in 1, 2, 1, 3, 1:
+        assert_array_equal(double(np.ones(size)), 2)
+    assert traced == [1, 2, 3, 1]
