@@ -68,7 +68,7 @@ class Chart:
     def directions(self, values: Vector) -> Float[np.ndarray, "chosen all"]:
         """How all the parameters change with each coordinate."""
         nudged = values + 1j * NUDGE * np.eye(len(values))
-        return np.array([np.concatenate(self.parameters(each)).imag for each in nudged]) / NUDGE
+        return np.array([np.imag(np.concatenate(self.parameters(each))) for each in nudged]) / NUDGE
 
     def of_variances(self, values: Float[np.ndarray, " factors"]) -> Vector:
         """Each at its variance's coordinate, and 0 at the others."""
