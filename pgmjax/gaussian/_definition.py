@@ -99,7 +99,7 @@ def checked_values(names: Names, children: Nodes, kind: str, values: Any) -> Arr
     if len(bad := np.flatnonzero(~np.isfinite(values) | ((values < 0) & (kind == "variance")))):
         rule = "finite and not negative" if kind == "variance" else "finite"
         nodes = names.describe(np.unique(owners[bad]))
-        raise InputError(f"a {kind} must be {rule}; found {values[bad[0]]:g} for {nodes}")
+        raise InputError(f"the {kind} must be {rule}; found {values[bad[0]]:g} for {nodes}")
     return values
 
 

@@ -32,9 +32,6 @@ class Record:
     def number(self, key: str) -> float:
         return self.get(key, int, float)
 
-    def record(self, key: str) -> "Record":
-        return Record(self.get(key, dict))
-
     def records(self, key: str, *known: str) -> list["Record"]:
         records = list(map(Record, self.get(key, list)))
         if unknown := [name for record in records for name in record._members if name not in known]:

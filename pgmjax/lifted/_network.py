@@ -106,7 +106,7 @@ class LiftedNetwork(LiftedModel):
             {
                 "atom": atom,
                 "intercept": next(intercepts),
-                "parents": {parent: next(coefficients) for parent in parents},
+                "parents": [{"atom": parent, "coefficient": next(coefficients)} for parent in parents],
                 "variance": next(variances),
                 "aggregate": aggregate,
             }
@@ -118,9 +118,12 @@ class LiftedNetwork(LiftedModel):
     def _from_document(cls, document: Record, domains: Mapping[str, Domain]) -> Self:
         nodes = {}
         for node in document.records("nodes", "atom", "intercept", "parents", "variance", "aggregate"):
-            parents = {parent: node.record("parents").number(parent) for parent in node.get("parents", dict)}
+            edges = node.records("parents", "atom", "coefficient")
+            parents = {edge.get("atom", str): edge.number("coefficient") for edge in edges}
             if (atom := node.get("atom", str)) in nodes:
                 raise InputError(f"the atom {atom} is defined twice")
+            if len(parents) < len(edges):
+                raise InputError(f"the atom {atom} has a parent twice")
             aggregate = node.get("aggregate", str)
             nodes[atom] = Linear(
                 node.number("intercept"), parents, variance=node.number("variance"), aggregate=aggregate
