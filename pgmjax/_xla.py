@@ -5,6 +5,7 @@ Vectors may have a last axis of lanes, one for each member of a batch, so that o
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -19,6 +20,9 @@ State = TypeVar("State")
 Vector = Float[Array, "n *lanes"]
 
 _TRUSTED = lax.GatherScatterMode.PROMISE_IN_BOUNDS
+
+product = partial(jnp.matmul, precision="highest")
+"""A GPU would otherwise round float32 products to about three digits."""
 
 
 def take(values: Shaped[Array, "n *lanes"], indices: Int[Array, " k"]) -> Shaped[Array, "k *lanes"]:

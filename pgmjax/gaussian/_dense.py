@@ -15,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._float64 import in_float64, remainder
+from .._xla import product
 from ._equations import LOG_TAU
 from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 
@@ -24,8 +25,6 @@ Points = Float[Array, "*batch n"]
 BLOCK = 32
 PRINTED = 2e-7
 """A singular matrix may be this far from semi-definite, if it was once printed or held in float32."""
-
-_product = partial(jnp.matmul, precision="highest")
 
 
 class Moments(NamedTuple):
@@ -74,8 +73,8 @@ class Regression(NamedTuple):
 
     def is_broken(self, points: Points, mean: Points, accuracy: Accuracy) -> Bool[Array, "*batch n"]:
         """Where a determined variable is not what the others make it."""
-        errors = _product(points - mean, self.residuals.T)
-        sizes = _product(abs(points) + abs(mean), abs(self.residuals).T)
+        errors = product(points - mean, self.residuals.T)
+        sizes = product(abs(points) + abs(mean), abs(self.residuals).T)
         rounding = 4 * max(accuracy.resolution, float(accuracy.precision.eps))
         return self.is_void & (abs(errors) > rounding * sizes + 6 * jnp.sqrt(self.doubts))
 
@@ -102,7 +101,7 @@ def regress(covariance: Matrix, resolution: float) -> Regression:
     def step(matrix: Array, start: Array) -> tuple[Array, tuple[Array, ...]]:
         rows = lax.dynamic_slice_in_dim(matrix, start, block)
         rows, (multipliers, *results) = lax.scan(partial(pivot, start), rows, places[:block])
-        return matrix - _product(multipliers.T, rows), (rows[:, size:], *results)
+        return matrix - product(multipliers.T, rows), (rows[:, size:], *results)
 
     _, results = lax.scan(step, jnp.hstack([covariance, jnp.eye(size)]), places[::block])
     residuals, *rest = (part.reshape(size, *part.shape[2:])[:count] for part in results)
@@ -138,36 +137,36 @@ def validate(moments: Moments, *, accuracy: Accuracy) -> Code:
 def invert(moments: Moments, *, accuracy: Accuracy) -> tuple[Moments, Code]:
     """From either form to the other."""
     regression, code = _validated(moments, accuracy)
-    inverse = _product(regression.whitener.T, regression.whitener)
+    inverse = product(regression.whitener.T, regression.whitener)
     found = {
         Fault.singular: regression.is_void,
         Fault.overflow: overflows(accuracy.precision, inverse).any(0),
     }
-    return _moments(_product(moments.mean, inverse), inverse, accuracy), jnp.maximum(code, worst(found))
+    return _moments(product(moments.mean, inverse), inverse, accuracy), jnp.maximum(code, worst(found))
 
 
 @_compiled
 def regression(moments: Moments, *, accuracy: Accuracy) -> tuple[Points, Matrix, Float[Array, " n"]]:
     """The intercepts, coefficients and variances of each variable on those before it."""
     residuals, variances, *_ = regress(moments.covariance, accuracy.resolution)
-    return _product(moments.mean, residuals.T), -jnp.tril(residuals, -1), variances
+    return product(moments.mean, residuals.T), -jnp.tril(residuals, -1), variances
 
 
 def _conditioned(
     moments: Moments, observed: Matrix, values: Points, kept: Matrix, accuracy: Accuracy
 ) -> tuple[Moments, Bool[Array, "*batch given"]]:
     """The moments of `kept @ x` given `observed @ x = values`, and which of those values are impossible."""
-    covariance, expected = moments.covariance, _product(moments.mean, observed.T)
-    across = _product(observed, covariance)
-    regression = regress(_product(across, observed.T), accuracy.resolution)
-    gain = _product(_product(regression.whitener, _product(across, kept.T)).T, regression.whitener)
-    mean = _product(moments.mean, kept.T) + _product(values - expected, gain.T)
-    left = kept - _product(gain, observed)  # Joseph's form, which errors in the gain enter only squared
-    result = _product(_product(left, covariance), left.T)
-    is_void = result.diagonal() <= 4 * accuracy.resolution * _product(left**2, covariance.diagonal())
+    covariance, expected = moments.covariance, product(moments.mean, observed.T)
+    across = product(observed, covariance)
+    regression = regress(product(across, observed.T), accuracy.resolution)
+    gain = product(product(regression.whitener, product(across, kept.T)).T, regression.whitener)
+    mean = product(moments.mean, kept.T) + product(values - expected, gain.T)
+    left = kept - product(gain, observed)  # Joseph's form, which errors in the gain enter only squared
+    result = product(product(left, covariance), left.T)
+    is_void = result.diagonal() <= 4 * accuracy.resolution * product(left**2, covariance.diagonal())
     result = (result + result.T) / 2
     result -= lax.stop_gradient(result) * (is_void | is_void[:, None])
-    sizes = _product(abs(moments.mean), abs(observed).T)
+    sizes = product(abs(moments.mean), abs(observed).T)
     return _moments(mean, result, accuracy), regression.is_broken(values - expected + sizes, sizes, accuracy)
 
 
@@ -209,7 +208,7 @@ def multiply(
 @_compiled
 def log_prob(moments: Moments, points: Points, *, accuracy: Accuracy) -> tuple[Float[Array, "*batch"], Code]:
     regression, known = regress(moments.covariance, accuracy.resolution), jnp.nan_to_num(points)
-    distance = (_product(known - moments.mean, regression.whitener.T) ** 2).sum(-1)
+    distance = (product(known - moments.mean, regression.whitener.T) ** 2).sum(-1)
     is_outside = regression.is_broken(known, moments.mean, accuracy).any(-1)
     value = jnp.where(is_outside, -jnp.inf, -(regression.log_volume + distance) / 2)
     return value, jnp.broadcast_to(worst_in_rows(unusable(points)), value.shape)
@@ -218,7 +217,7 @@ def log_prob(moments: Moments, points: Points, *, accuracy: Accuracy) -> tuple[F
 @_compiled
 def root(moments: Moments, *, accuracy: Accuracy) -> Matrix:
     """Cholesky's factor, with a column of zeros for each determined variable."""
-    return _product(moments.covariance, regress(moments.covariance, accuracy.resolution).whitener.T)
+    return product(moments.covariance, regress(moments.covariance, accuracy.resolution).whitener.T)
 
 
 @_compiled
@@ -233,7 +232,7 @@ def kl_divergence(
     first: Moments, second: Moments, *, accuracy: Accuracy
 ) -> tuple[Float[Array, "*batch"], Code]:
     own, other = (regress(moments.covariance, accuracy.resolution) for moments in (first, second))
-    spread = (_product(other.whitener, first.covariance) * other.whitener).sum() - len(first.rounded)
-    distance = (_product(first.mean - second.mean, other.whitener.T) ** 2).sum(-1)
+    spread = (product(other.whitener, first.covariance) * other.whitener).sum() - len(first.rounded)
+    distance = (product(first.mean - second.mean, other.whitener.T) ** 2).sum(-1)
     value = (other.log_volume - own.log_volume + spread + distance) / 2
     return jnp.where(own.is_void.any(), jnp.inf, value), worst({Fault.singular: other.is_void})

@@ -18,7 +18,7 @@ from ._elimination.steps import Stored
 from ._equations import Parameters, from_children, propagate
 from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 from ._graph import Edges, Wiring
-from ._normals import normals
+from ._normals import deviations_of, normals
 from ._posterior import Pattern, usable
 
 Rows = Float[Array, "*batch nodes"]
@@ -120,8 +120,7 @@ def posterior_sample(
 
 
 def _shocks(parameters: Parameters, seeds: UInt32[Array, "2 lanes"]) -> PerNode:
-    is_noisy = parameters.variances > 0  # the root of 0 has no derivative
-    deviations = jnp.sqrt(jnp.where(is_noisy, parameters.variances, 1)) * is_noisy
+    deviations = deviations_of(parameters.variances)
     return deviations[:, None] * normals(seeds, len(deviations), deviations.dtype)
 
 

@@ -40,6 +40,10 @@ class Chosen(NamedTuple):
         owners = zip(cls._fields, (graph.names, edges, graph.names), strict=True)
         return cls(*(mask_of(names, kind, learn.get(kind, False)) for kind, names in owners))
 
+    @property
+    def places(self) -> tuple[Int[np.ndarray, " chosen"], ...]:
+        return tuple(np.flatnonzero(mask).astype(np.int32) for mask in self)
+
     def without_exact(self, network: GaussianNetwork) -> "Chosen":
         """Any step in the parameters of a node of variance 0 would contradict its observations."""
         is_noisy = ~network.graph.mask(network.exact)
@@ -98,8 +102,7 @@ class NetworkFrom(Fixed):
     @classmethod
     def of(cls, network: GaussianNetwork, learn: Learn, units: Units | None = None) -> Self:
         chosen = Chosen.of(network.graph, learn).without_exact(network)
-        places = tuple(np.flatnonzero(mask).astype(np.int32) for mask in chosen)
-        return cls(network, *jax.device_put((places, units)))
+        return cls(network, *jax.device_put((chosen.places, units)))
 
     def origin(self) -> Changes:
         return Changes.none(self.chosen, self.network.variances.dtype)

@@ -21,6 +21,11 @@ def seeds(key: PRNGKeyArray, shape: tuple[int, ...]) -> UInt32[Array, "*shape 2"
     return jax.random.bits(key, (*shape, 2), np.uint32)
 
 
+def deviations_of(variances: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    is_noisy = variances > 0  # the root of 0 has no derivative
+    return jnp.sqrt(jnp.where(is_noisy, variances, 1)) * is_noisy
+
+
 def normals(seeds: UInt32[Array, "2 lanes"], size: int, dtype: DTypeLike) -> Float[Array, "size lanes"]:
     """By Box and Muller's transform."""
 

@@ -79,7 +79,6 @@ class Call:
                 return self.evidence.describe_first(np.isinf if fault == Fault.infinite else np.isnan, row)
             if fault in (Fault.parameter, Fault.overflow, Fault.resized):
                 return "some atom"
-            quantity, groups = planned.blocks[node]
-            return self._structure.written(quantity, (group.named for group in groups), self.extent.domains)
+            return planned.blocks[node].written(self._structure, self.extent.domains)
 
         return describe

@@ -83,9 +83,8 @@ class Chart:
     def _means(self, offsets: Any, coefficients: Any, is_mean: Mask) -> tuple[Any, Any]:
         """Of each atom, and what it has of that from its parents."""
         inherited, before = 0 * offsets, None
-        while before is None or not np.array_equal(
-            inherited, before, equal_nan=True
-        ):  # once for each generation
+        # Each pass settles one more generation.
+        while before is None or not np.array_equal(inherited, before, equal_nan=True):
             before, inherited = inherited, 0 * offsets
             means = offsets + ~is_mean * before
             np.add.at(inherited, self._children, self._counts * coefficients * means[self._parents])

@@ -123,13 +123,9 @@ class Extent(NamedTuple):
         Names(list(variables)).positions(list(map(str, replacing)), "logical variable")
 
         def present(name: str, at: int) -> Domain:
-            return (
-                labels[at]
-                if name != labels[at]
-                else names.labels
-                if (names := objects[at])
-                else self.size(at)
-            )
+            if name != labels[at]:
+                return labels[at]
+            return names.labels if (names := objects[at]) else self.size(at)
 
         return {
             name: replacing[name] if name in replacing else present(name, at)

@@ -13,8 +13,8 @@ from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from .._xla import add_at, scatter_add, stored, take
-from ._pivoting import invert, product
+from .._xla import add_at, product, scatter_add, stored, take
+from ._pivoting import invert
 from ._rounds import Round, Schedule
 
 Blocks = Float[Array, "blocks width width"]

@@ -90,10 +90,7 @@ def check_anchored(
         count = DistinctRows(joined(parts).positions).count if parts else 0
         if count and count == np.prod([partition.size(group, extent) for group in apart], dtype=float):
             continue
-        texts = [
-            structure.written(atom, (group.named for group in groups), extent.domains)
-            for atom, groups in blocks
-        ]
+        texts = [block.written(structure, extent.domains) for block in blocks]
         each = f" for each {' and '.join(extent.domains.labels[group.domain] for group in apart)}" * bool(
             apart
         )

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._cells import Cells, Positions
 from ._distinct import Distinct
-from ._domains import Extent
+from ._domains import Domains, Extent
 from ._structure import Axes, Quantity, Range, Structure, Term
 
 MOST_GROUPS = 48
@@ -32,6 +32,9 @@ class Block(NamedTuple):
     @property
     def plural(self) -> tuple[Group, ...]:
         return tuple(sorted(group for group in self.groups if group.is_plural))
+
+    def written(self, structure: Structure, domains: Domains) -> str:
+        return structure.written(self.quantity, (group.named for group in self.groups), domains)
 
 
 Groups = tuple[Group, ...]

@@ -90,10 +90,7 @@ def joint_of(model: LiftedModel) -> LiftedGaussian:
         mean=model._guarded(mean),
         covariances=model._guarded(covariances),
         _model=model,
-        atoms=tuple(
-            structure.written(atom, (group.named for group in groups), extent.domains)
-            for atom, groups in layout.blocks
-        ),
+        atoms=tuple(block.written(structure, extent.domains) for block in layout.blocks),
         strata=tuple(tuple(labels[group.domain] for group in key) for key in layout.strata),
         _is_simple=all(
             sum(variable in term.variables for term in factor.terms) <= 1

@@ -56,10 +56,7 @@ class LiftedFrom(Fixed):
 
     @classmethod
     def of(cls, model: LiftedModel, learn: Learn) -> Self:
-        return cls(
-            model,
-            jax.device_put(tuple(np.flatnonzero(mask).astype(np.int32) for mask in chosen_in(model, learn))),
-        )
+        return cls(model, jax.device_put(chosen_in(model, learn).places))
 
     def origin(self) -> Changes:
         return Changes.none(self.chosen, self.model.variances.dtype)

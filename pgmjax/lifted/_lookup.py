@@ -28,9 +28,7 @@ class Lookup:
     ranks: tuple[Int[Stored, "#*cells"], ...]  # of its object in its group, for each axis
     starts: Int[Stored, "blocks subsets"]
     strides: Int[Stored, "axes blocks subsets"]
-    columns: tuple[tuple[int, ...], ...] = field(
-        metadata=STATIC
-    )  # the unknown blocks that it needs of each stratum
+    columns: tuple[tuple[int, ...], ...] = field(metadata=STATIC)  # the blocks needed of each stratum
 
     @property
     def blocks(self) -> Int[Array, "*cells"]:

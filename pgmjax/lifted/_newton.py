@@ -91,16 +91,10 @@ def minimise(
             errors = np.where((steep := abs(quadratic.curvature.diagonal())) > 0, steep, 1) ** -0.5
             step, _, gain = quadratic.step()
             is_tiny = problem.is_variance & (values < TINY * values[problem.is_variance].max(initial=0))
-            idle = (
-                idle + 1
-                if gain <= tolerance or (len(losses) > 1 and losses[-2] - local.loss <= tolerance)
-                else 0
-            )
-            if (
-                idle > patience + GROWTH
-                if (step[is_tiny] > 0.1).any()
-                else idle > patience or gain <= tolerance
-            ):
+            has_stalled = len(losses) > 1 and losses[-2] - local.loss <= tolerance
+            idle = idle + 1 if gain <= tolerance or has_stalled else 0
+            is_growing = (step[is_tiny] > 0.1).any()
+            if idle > patience + GROWTH * is_growing or (gain <= tolerance and not is_growing):
                 return values, losses, Status.converged
             for trial in _trials(_most_urgent(problem, quadratic, gain, len(losses) == 1), values):
                 measured = problem.measure(trial)

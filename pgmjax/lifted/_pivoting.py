@@ -13,10 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from .._xla import product
+
 CANCELLED = 2.0**-46
 """A difference this much smaller than its terms is 0, or a heavy row's rounding would outweigh light rows."""
-
-product = partial(jnp.matmul, precision="highest")
 
 
 class Inverse(NamedTuple):

@@ -14,10 +14,11 @@ import numpy as np
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float, Int, UInt32
 
+from .._xla import product
 from ..gaussian._elimination.steps import Stored
 from ..gaussian._faults import Code
 from ..gaussian._graph import on_device
-from ..gaussian._normals import normals
+from ..gaussian._normals import deviations_of, normals
 from ._cells import Cells
 from ._domains import Extent
 from ._floating import rafts
@@ -26,7 +27,6 @@ from ._inference import Options, by_row, rows_of, split, unflattened, usable
 from ._layout import Equations, Scales
 from ._lookup import STATIC, Lookup, lookup
 from ._pattern import Pattern
-from ._pivoting import product
 from ._planning import Question, prior_layout
 from ._programs import compiled
 from ._strata import Numbers, Strata
@@ -41,15 +41,12 @@ class Prior:
     scales: Scales
     lookup: Lookup  # of the atoms' cells, and then the observed ones in the order given
     places: Int[Stored, " observed"]  # of those among the given values
-    noises: tuple[tuple[int, ...], ...] = field(
-        metadata=STATIC
-    )  # the equations and group sizes of each stratum
+    noises: tuple[tuple[int, ...], ...] = field(metadata=STATIC)  # each stratum's equations and sizes
     given: int = field(metadata=STATIC)
 
     def deviations(self, numbers: Numbers, seed: Array, count: int) -> Float[Array, "count cells"]:
         strata, results = Strata(numbers, self.equations, self.scales), []
-        is_noisy = strata.variances > 0  # the root of 0 has no derivative
-        roots = strata.loadings * (jnp.sqrt(jnp.where(is_noisy, strata.variances, 1)) * is_noisy)[:, None]
+        roots = strata.loadings * deviations_of(strata.variances)[:, None]
         ends = np.cumsum([math.prod(shape) for shape in self.noises])
         draws = jnp.split(
             normals(seed.T, count * int(ends[-1]), float).reshape(count, ends[-1]), ends[:-1], 1

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from .._xla import add_at, scatter_add, stored, take
+from .._xla import add_at, product, scatter_add, stored, take
 from ..gaussian._batches import by_lanes
 from ..gaussian._elimination.pivot import LOST
 from ..gaussian._elimination.steps import Stored
@@ -21,7 +21,6 @@ from ..gaussian._equations import LOG_TAU
 from ..gaussian._faults import Code, Fault, worst
 from ._effects import Blocks, Effects, Vectors
 from ._layout import Equations, Scales
-from ._pivoting import product
 from ._rounds import Schedule
 from ._strata import Numbers, Strata
 

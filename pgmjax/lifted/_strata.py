@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from .._xla import product
 from ..gaussian._equations import LOG_TAU, Parameters
 from ._domains import Sizes, as_floats
 from ._layout import Equations, Scales
-from ._pivoting import invert, product
+from ._pivoting import invert
 from ._structure import PIN
 
 HEAVIEST = 1e120

@@ -11,12 +11,12 @@ from jax import lax
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float, Int
 
+from .._xla import product
 from ..gaussian._elimination.pivot import LOST
 from ..gaussian._elimination.steps import Stored
 from ..gaussian._faults import Code, Fault, worst, worst_in_rows
 from ._layout import Equations, Scales
 from ._lookup import STATIC, Lookup
-from ._pivoting import product
 from ._strata import Numbers, Strata
 
 Rows = Float[Array, "rows cells"]
