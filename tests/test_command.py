@@ -77,8 +77,8 @@ def test_the_files_and_flags_of_psl_2_3(command, tmp_path, monkeypatch):
     )
     assert status == 0
     assert Path("out/BLOOM.txt").read_text() == "a\t0.6\nb\t0.3\n"
-    assert "3.0\ttrue\tBloom('a') >= 0.8\n" in printed and "Accuracy: 0.000000" in printed
-    assert "3.0\ttrue\tBloom('a') >= 0.8\t0.96\n" in Path("s.txt").read_text()
+    assert "3.0\ttrue\t( ~( SUNNY('a') ) | BLOOM('a') )\n" in printed and "Accuracy: 0.000000" in printed
+    assert "3.0\ttrue\t( ~( SUNNY('a') ) | BLOOM('a') )\t0.96\n" in Path("s.txt").read_text()
     assert "--h2path, --postgres, --log4j, log4j.threshold" in log
 
 

@@ -65,6 +65,15 @@ def add_psl_flags(parser: argparse.ArgumentParser) -> None:
         help="list them with how well each is satisfied",
     )
 
+    add("--summary", action="store_true", help="print each rule's count, energy and share unsatisfied")
+    add(
+        "--explain",
+        action="append",
+        default=[],
+        metavar="ATOM",
+        help="print the ground rules that hold this target where it is, such as 'Topic(17, 3)'",
+    )
+
     add = parser.add_argument_group("accepted for PSL's sake, and unused").add_argument
     add("--h2path", metavar="PATH")
     add("--postgres", nargs="?", const="", metavar="DB")

@@ -1,6 +1,7 @@
 """The inference phase of `pgmjax psl`."""
 
 import argparse
+import math
 import time
 from collections.abc import Iterable
 from itertools import chain
@@ -11,9 +12,19 @@ import numpy as np
 
 from .._errors import InputError, warn
 from .._progress import Progress
+from ..psl._explanation import SATISFIED, Reason, explain, find_target
 from ..psl._grounding import Grounding, by_predicate
-from ..psl._output import State, atom_lines, evaluation_lines, ground_rule_lines, predicate_files
+from ..psl._output import (
+    State,
+    atom_lines,
+    evaluation_lines,
+    explanation_lines,
+    ground_rule_lines,
+    predicate_files,
+    summary_lines,
+)
 from ..psl._project import Project
+from ..psl._summary import RuleTotals, summarise
 from ._flags import GROUND_RULES, RESULTS
 from ._startup import timing_compilation, wait_for_jax
 
@@ -52,6 +63,8 @@ def ground(project: Project, flags: argparse.Namespace) -> Grounding:
     grounding = project.ground("infer", evaluators=flags.eval or ())
     if not any(len(targets.given) for targets in grounding.targets):
         warn("there is nothing to infer: no predicate has targets in the `infer` or `all` split")
+    for atom in flags.explain:  # fail before the solve, not after it
+        find_target(grounding.names, atom)
     _ = grounding.presolved  # needs no JAX, so it overlaps with the import
     return grounding
 
@@ -70,15 +83,20 @@ def infer(grounding: Grounding, flags: argparse.Namespace, destinations: Destina
     with Progress("writing"):
         files, printed = _texts(grounding, state, destinations)
         scores = grounding.scores(state)
+        reasons, reason_lines = _reasons(grounding, state, flags)
     grounding.seconds["write"] = time.perf_counter() - solved
     report = {
         "targets": len(state),
         "ground_rules": grounding.ground_rules,
         **{name: getattr(solution, name).item() for name in ("energy", "gap", "violation", "steps")},
         "metrics": by_predicate(scores),
+        **reasons,
     }
     return Results(
-        files, chain(*printed, evaluation_lines(scores, state)), report, summary(grounding, solution)
+        files,
+        chain(*printed, evaluation_lines(scores, state), *reason_lines),
+        report,
+        summary(grounding, solution),
     )
 
 
@@ -104,6 +122,31 @@ def _solve(grounding: Grounding, flags: argparse.Namespace) -> "Solution":
     return solution
 
 
+def _reasons(
+    grounding: Grounding, state: State, flags: argparse.Namespace
+) -> tuple[dict[str, Any], list[Iterable[str]]]:
+    """What --summary and --explain add to the report, and what they print."""
+    names, report, printed = grounding.names, {}, []
+    columns = names.with_input_values(state.astype(float))
+    if flags.summary:
+        totals = summarise(names, columns, SATISFIED)
+        report["summary"] = list(map(_as_json, totals))
+        printed.append(summary_lines(totals))
+    for position in (find_target(names, atom) for atom in flags.explain):
+        reasons = explain(names, columns, position, SATISFIED)
+        report.setdefault("explanations", {})[names.atom(position)] = list(map(_as_json, reasons))
+        printed.append(explanation_lines(names.atom(position), state[position], reasons))
+    return report, printed
+
+
+def _as_json(record: Reason | RuleTotals) -> dict[str, Any]:
+    """JSON has no NaN for the weight of a hard rule, and no infinity."""
+    return {
+        name: None if isinstance(x, float) and not math.isfinite(x) else x
+        for name, x in record._asdict().items()
+    }
+
+
 def _texts(
     grounding: Grounding, state: State, to: Destinations
 ) -> tuple[dict[Path, str], list[Iterable[str]]]:
@@ -112,8 +155,7 @@ def _texts(
     printed: list[Iterable[str]] = [atom_lines(grounding, state)] if to.wants_atoms and not to.folder else []
     for path, with_distances in (to.ground_rules, False), (to.satisfaction, True):
         if path is not None:
-            distances = np.asarray(grounding.mrf.distances(state)) if with_distances else None
-            lines = ground_rule_lines(grounding, distances)
+            lines = ground_rule_lines(grounding, state if with_distances else None)
             if path:
                 files[Path(path)] = "".join(lines)
             else:

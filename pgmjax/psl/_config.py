@@ -46,6 +46,7 @@ class Declaration:
     arity: int
     types: tuple[str, ...] | None
     force_open: bool
+    is_function: bool = False
     tables: dict[tuple[str, str], list[Table]] = field(default_factory=dict)  # by partition and split
     evaluations: list[tuple[str, dict[str, str | None]]] = field(default_factory=list)  # name and options
 
@@ -134,9 +135,9 @@ def _declare(key: str, arity: Any, type_names: Any, force_open: bool, place: str
     return Declaration(name, int(min(arities)), types, force_open)
 
 
-def _external(place: str) -> InputError:
+def _deep(place: str) -> InputError:
     return InputError(
-        f"{place}: predicates computed by Java or by a deep model are not supported; "
+        f"{place}: predicates computed by a deep model are not supported; "
         "give the values as observations, and in Python ground with inputs= to replace them"
     )
 
@@ -144,12 +145,11 @@ def _external(place: str) -> InputError:
 def _declaration(key: str, value: Any, path: Path) -> Declaration:
     place = f"{path}: predicate {key}"
     content = _mapping(value, place, _PREDICATE_KEYS)
-    if content.get("function") or not str(content.get("type") or "StandardPredicate").endswith(
-        "StandardPredicate"
-    ):
-        raise _external(place)
+    if not str(content.get("type") or "StandardPredicate").endswith("StandardPredicate"):
+        raise _deep(place)
     force_open = as_flag(str(content.get("force-open") or "false"), f"{place}: force-open")
     declaration = _declare(key, content.get("arity"), content.get("types"), force_open, place)
+    declaration.is_function = bool(content.get("function"))
     for partition in PARTITIONS:
         splits = content.get(partition)
         splits = splits if isinstance(splits, dict) else {"all": splits}
@@ -185,12 +185,14 @@ def _legacy_declaration(key: str, value: Any, path: Path) -> Declaration:
     properties: dict[str, Any] = {}
     for item in value if isinstance(value, list) else [value]:
         properties |= item if isinstance(item, dict) else {str(item): None}
-    if properties.keys() & {"implementation", "modeltype", "config"}:
-        raise _external(place)
-    _mapping(properties, place, ("open", "closed", "block", "types"))
+    if properties.keys() & {"modeltype", "config"}:
+        raise _deep(place)
+    _mapping(properties, place, ("open", "closed", "block", "types", "implementation"))
     if ("open" in properties) == ("closed" in properties):
         raise InputError(f"{place}: expected either `open` or `closed`")
-    return _declare(key, None, properties.get("types"), "open" in properties, place)
+    declaration = _declare(key, None, properties.get("types"), "open" in properties, place)
+    declaration.is_function = "implementation" in properties
+    return declaration
 
 
 def _distinct(declarations: Iterable[Declaration], path: Path) -> list[Declaration]:

@@ -1,8 +1,8 @@
 """The listed atoms, in DuckDB."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import duckdb
 import numpy as np
@@ -76,6 +76,14 @@ class Database:
         self.input_count += len(observed[-1])
         return observed
 
+    def snapshot(self) -> "Snapshot":
+        tables = {}
+        for listing in self.listings.values():
+            query = f"SELECT {listing.columns}, value, target FROM {listing.table}"
+            tables[listing.table] = self.connection.execute(query).fetchnumpy()
+        listings = {key: replace(x, predicate=x.predicate.without_data) for key, x in self.listings.items()}
+        return Snapshot(listings, tables, self.target_count, self.input_count)
+
     def __enter__(self) -> Self:
         return self
 
@@ -106,3 +114,20 @@ class Database:
             groups = f"SELECT count(*) AS n FROM {listing.table} GROUP BY {', '.join(f'a{i}' for i in bound)}"
             listing.fanouts[bound] = self.rows(f"SELECT max(n) FROM ({groups})")[0][0]
         return listing.fanouts.get(bound, listing.size)
+
+
+class Snapshot(NamedTuple):
+    """The listed atoms as arrays, which outlast the database and whatever happens to the user's tables."""
+
+    listings: dict[str, Listing]
+    tables: dict[str, dict[str, Any]]
+    target_count: int
+    input_count: int
+
+    def open(self) -> Database:
+        """A database that reads the arrays in place."""
+        database = Database()
+        database.listings, (database.target_count, database.input_count) = self.listings, self[2:]
+        for name, columns in self.tables.items():
+            database.connection.register(name, columns | {"rowid": np.arange(len(columns["value"]))})
+        return database

@@ -23,10 +23,10 @@ def declare(
 ) -> list[Predicate]:
     """Those with targets come first, because their order is the order of the MAP state."""
     observed, inferred, true = partitions = [
-        _by_key({name: rereadable(table, f"{title} of {name}") for name, table in tables.items()})
+        by_key({name: rereadable(table, f"{title} of {name}") for name, table in tables.items()})
         for title, tables in (("observations", observations), ("targets", targets), ("truth", truth))
     ]
-    typed, default = (_by_key(types), TEXT) if isinstance(types, Mapping) else ({}, sql_type(types))
+    typed, default = (by_key(types), TEXT) if isinstance(types, Mapping) else ({}, sql_type(types))
     arities = {atom.predicate: len(atom.arguments) for rule in rules[::-1] for atom in rule.formula.atoms}
     if unknown := typed.keys() - {*arities, *observed, *inferred}:
         raise InputError(f"types= names {min(unknown)}, which is in no rule and has no table")
@@ -47,7 +47,7 @@ def declare(
     return list(map(predicate, inferred | observed))
 
 
-def _by_key(mapping: Mapping[str, Any]) -> dict[str, _Entry]:
+def by_key(mapping: Mapping[str, Any]) -> dict[str, _Entry]:
     entries = {}
     for key, content in mapping.items():
         name, arity = split_arity(key)

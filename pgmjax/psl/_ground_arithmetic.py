@@ -8,9 +8,8 @@ from jaxtyping import Bool, Float, Int
 from scipy.sparse import coo_array, csr_array
 
 from .._errors import EXAMPLES_SHOWN, InputError, warn
-from ..hinge._terms import stack_rows
 from ._database import Database
-from ._ground_rules import OBSERVED_TOLERANCE, GroundRules, warn_broken_by_observations
+from ._ground_rules import OBSERVED_TOLERANCE, GroundRules, Mentions, Origins, warn_broken_by_observations
 from ._join import Join
 from ._rules import Arithmetic, Atom, Rule, evaluate, quote, variables
 
@@ -21,6 +20,7 @@ class _Entries(NamedTuple):
     row: Int[np.ndarray, " entries"]
     column: Int[np.ndarray, " entries"]
     value: Float[np.ndarray, " entries"]
+    summed: dict[str, np.ndarray]  # the constants of its summation variables, if they were asked for
 
 
 class _Substitutions:
@@ -48,16 +48,25 @@ class _Substitutions:
         join.add_table("substitutions", self.types)
         return join
 
-    def entries(self, index: int, atom: Atom) -> _Entries:
+    def variables(self) -> dict[str, np.ndarray]:
+        _, *columns = self.database.columns("SELECT COLUMNS('^(id|v[0-9]+)$') FROM substitutions")
+        return dict(zip(self.types, columns, strict=True))
+
+    def entries(self, index: int, atom: Atom, with_constants: bool) -> _Entries:
         if not atom.summed:
-            return _Entries(
-                *self.database.columns(f"SELECT id, column{index}, value{index} FROM substitutions")
+            row, column, value = self.database.columns(
+                f"SELECT id, column{index}, value{index} FROM substitutions"
             )
+            return _Entries(row, column, value, {})
         join = self.join()
         alias = join.add(atom)
         join.require(*(self.formula.filters[name] for name in atom.summed if name in self.formula.filters))
         join.refuse_beyond(self.room, [atom], self.count, list(self.types), "summands")
-        return _Entries(*join.fetch(["id", join.listing(atom).column(alias), f"{alias}.value"]))
+        summed = [join.bound[name][0] for name in atom.summed if with_constants]
+        row, column, value, *constants = join.fetch(
+            ["id", join.listing(atom).column(alias), f"{alias}.value", *summed]
+        )
+        return _Entries(row, column, value, dict(zip(atom.summed, constants, strict=False)))
 
     def cardinality(self, atom: Atom, entries: _Entries) -> Float[np.ndarray, " rows"]:
         """The summands of an atom. In a closed world, the unlisted ones count too."""
@@ -81,12 +90,14 @@ class _Substitutions:
         return self.join().examples(len(rows), f"id IN ({', '.join(map(str, rows))})")
 
 
-def ground_arithmetic(database: Database, rule: Rule, formula: Arithmetic, room: int) -> GroundRules:
+def ground_arithmetic(
+    database: Database, rule: Rule, formula: Arithmetic, room: int, with_origins: bool = False
+) -> GroundRules:
     """`room` is the number of atoms, over all the ground rules, that memory can hold."""
     substitutions = _Substitutions(database, formula, room)
     count = substitutions.count
     atoms = [atom for _, atom in formula.summands]
-    entries = [substitutions.entries(index, atom) for index, atom in enumerate(atoms)]
+    entries = [substitutions.entries(index, atom, with_origins) for index, atom in enumerate(atoms)]
 
     @cache
     def cardinality(variable: str) -> Float[np.ndarray, " rows"]:
@@ -97,7 +108,7 @@ def ground_arithmetic(database: Database, rule: Rule, formula: Arithmetic, room:
         np.broadcast_to(evaluate(coefficient, cardinality), count) for coefficient, _ in formula.summands
     ]
     constant = sum((evaluate(term, cardinality) for term in formula.constants), np.zeros(count))
-    row, column, value = map(np.concatenate, zip(*entries, strict=True))
+    row, column, value = map(np.concatenate, zip(*(part[:3] for part in entries), strict=True))
     coefficient = np.concatenate([scale[part.row] for scale, part in zip(scales, entries, strict=True)])
     free = column >= 0
     has_target = np.bincount(row[free & (column < database.target_count)], minlength=count) > 0
@@ -120,16 +131,26 @@ def ground_arithmetic(database: Database, rule: Rule, formula: Arithmetic, room:
 
     shape = count, database.column_count
     matrix = coo_array((coefficient[free], (row[free], column[free])), shape).tocsr()
-    if rule.weight is None and formula.relation == "=":
-        return GroundRules(matrix[has_target], offset[has_target], equality=True)
-    magnitude = np.bincount(row[free], np.abs(coefficient[free]), count)
-    halves = [
-        _inequalities(rule, side * matrix, side * offset, has_target, atom_count == 1, magnitude)
-        for side in sides
+    if equality := rule.weight is None and formula.relation == "=":
+        kept = {1.0: has_target}
+    else:
+        magnitude = np.bincount(row[free], np.abs(coefficient[free]), count)
+        kept = {
+            side: _inequalities(rule, side * matrix, side * offset, has_target, atom_count == 1, magnitude)
+            for side in sides
+        }
+    source = np.concatenate(list(map(np.flatnonzero, kept.values())))
+    side = np.repeat(list(kept), [rows.sum() for rows in kept.values()])
+    matrix = matrix[source]
+    matrix.data *= np.repeat(side, np.diff(matrix.indptr))
+    ground_rules = GroundRules(matrix, side * offset[source], equality)
+    if not with_origins:
+        return ground_rules
+    mentions = [
+        Mentions(atom, part.row, part.summed, scale[part.row], part.column, part.value)
+        for atom, scale, part in zip(atoms, scales, entries, strict=True)
     ]
-    return GroundRules(
-        stack_rows([half.matrix for half in halves]), np.concatenate([half.offset for half in halves])
-    )
+    return ground_rules._replace(origins=Origins(source, side, substitutions.variables(), mentions, constant))
 
 
 def _inequalities(
@@ -139,7 +160,7 @@ def _inequalities(
     has_target: Bool[np.ndarray, " rows"],
     one_atom: Bool[np.ndarray, " rows"],
     magnitude: Float[np.ndarray, " rows"],
-) -> GroundRules:
+) -> Bool[np.ndarray, " rows"]:
     """The rows that count as ground rules. `magnitude` sums a row's coefficients before any cancel."""
     total, size = matrix.sum(axis=1), abs(matrix).sum(axis=1)
     can_bind = (total + size) / 2 + offset > 0
@@ -148,5 +169,4 @@ def _inequalities(
     cancelled = (rule.weight is not None) & (size < magnitude * (1 - 1e-9)) & (size > 0)
     if lost := int((has_target & can_bind & (trivial_to_psl | cancelled)).sum()):
         warn(f"PSL's answer may differ for {rule.label}: it loses {lost:,} ground rule(s) that can bind")
-    keep = has_target & (can_bind | ~trivial_to_psl)
-    return GroundRules(matrix[keep], offset[keep])
+    return has_target & (can_bind | ~trivial_to_psl)

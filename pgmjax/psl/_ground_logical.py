@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from .._errors import EXAMPLES_SHOWN, InputError, warn
 from ._database import OBSERVED, Database, atom_text
-from ._ground_rules import OBSERVED_TOLERANCE, GroundRules, warn_broken_by_observations
+from ._ground_rules import OBSERVED_TOLERANCE, GroundRules, Mentions, Origins, warn_broken_by_observations
 from ._join import Join
 from ._rules import Atom, Clause, Constant, Rule
 
@@ -18,6 +18,7 @@ class _Literal(NamedTuple):
     """An atom of a clause, with SQL for its parts. A part that it cannot have is empty."""
 
     atom: Atom
+    alias: str
     sign: float
     column: str
     undecided: str
@@ -26,7 +27,7 @@ class _Literal(NamedTuple):
 
 
 def ground_clause(
-    database: Database, rule: Rule, clause: Clause, room: int, drop_missing: bool
+    database: Database, rule: Rule, clause: Clause, room: int, drop_missing: bool, with_origins: bool = False
 ) -> GroundRules:
     """`room` is the number of atoms, over all the ground rules, that memory can hold."""
     join = Join(database)
@@ -41,7 +42,12 @@ def ground_clause(
     join.conditions.append(f"({undecided} OR {broken})")
     join.refuse_beyond(room // (len(varying) + 1), clause.negated)
 
-    *columns, offsets = join.fetch([*(literal.column for literal in varying), offset])
+    details = [
+        *(column for column, _ in join.bound.values()),
+        *(f"coalesce({x.alias}.value, 0)" for x in literals),
+    ]
+    offsets, *fetched = join.fetch([offset, *(x.column for x in varying), *(details if with_origins else [])])
+    columns = fetched[: len(varying)]
     atoms = np.stack(columns, axis=1) if columns else np.empty((len(offsets), 0), np.int32)
     keep = np.zeros(len(offsets), bool)
     for column in columns:
@@ -57,7 +63,20 @@ def ground_clause(
     if not keep.all():
         atoms, offsets = atoms[keep], offsets[keep]
     signs = np.array([literal.sign for literal in varying])
-    return GroundRules(_sparse_rows(atoms, signs, database.column_count), offsets)
+    origins = _origins(literals, list(join.bound), [x[keep] for x in fetched]) if with_origins else None
+    return GroundRules(_sparse_rows(atoms, signs, database.column_count), offsets, origins=origins)
+
+
+def _origins(literals: list[_Literal], names: list[str], fetched: list[np.ndarray]) -> Origins:
+    """From the columns of the literals that vary, then the variables, then every literal's value."""
+    rows, ones, results = np.arange(len(fetched[0])), np.ones(len(fetched[0])), iter(fetched)
+    columns = [next(results) if literal.column else np.full(len(rows), OBSERVED) for literal in literals]
+    variables = {name: next(results) for name in names}
+    mentions = [
+        Mentions(literal.atom, rows, {}, literal.sign * ones, column, next(results))
+        for literal, column in zip(literals, columns, strict=True)
+    ]
+    return Origins(rows, ones, variables, mentions, 0 * ones)
 
 
 def _add_literal(join: Join, atom: Atom, negated: bool) -> _Literal:
@@ -71,6 +90,7 @@ def _add_literal(join: Join, atom: Atom, negated: bool) -> _Literal:
     column = f"coalesce({listing.column(alias)}, {MISSING if is_open else OBSERVED})"
     return _Literal(
         atom,
+        alias,
         sign=1.0 if negated else -1.0,
         column=column if is_open or is_input else "",
         undecided=f"coalesce({alias}.target, {MISSING}) != {OBSERVED}" if is_open else "",

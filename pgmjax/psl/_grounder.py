@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-import duckdb
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -13,11 +12,12 @@ from .._progress import Progress
 from ..hinge._terms import EQUALITY, INEQUALITY, Terms, stack_rows
 from ._database import OBSERVED, Database, Listing
 from ._evaluators import Evaluator, Judged
+from ._functions import Computed, Functions
 from ._ground_arithmetic import ground_arithmetic
 from ._ground_logical import ground_clause
 from ._ground_rules import GroundRules
 from ._grounding import Grounding
-from ._join import too_large
+from ._join import blaming
 from ._loader import Loader
 from ._names import Input, Names, Targets
 from ._rules import Arithmetic, Clause, Comparison, Constant, Rule, Variable, leaves
@@ -28,8 +28,14 @@ BYTES_PER_ATOM = 100
 
 
 def ground(
-    rules: Sequence[Rule], predicates: Sequence[Predicate], inputs: Sequence[str], drop_missing: bool
+    rules: Sequence[Rule],
+    predicates: Sequence[Predicate],
+    inputs: Sequence[str],
+    functions: Functions,
+    drop_missing: bool,
 ) -> Grounding:
+    computed = Computed(functions, rules, predicates)
+    predicates = [*predicates, *computed.predicates]
     _check_declared(rules, predicates)
     _check_inputs(inputs, rules, predicates)
     started = time.perf_counter()
@@ -42,6 +48,7 @@ def ground(
         kept = {name: _input(database, database.listings[name.upper()]) for name in sorted(inputs)}
         loaded = time.perf_counter()
         room = min(database.memory() // BYTES_PER_ATOM, np.iinfo(np.int32).max)
+        computed.fill(database, room, progress)
         parts = []
         for number, rule in enumerate(rules, 1):
             progress.detail = f"rule {number} of {len(rules)}"
@@ -49,10 +56,11 @@ def ground(
             room -= parts[-1].matrix.nnz + len(parts[-1].offset)
         listings = [listing for listing in database.listings.values() if listing.predicate.open]
         targets = [_targets(database, listing, rules) for listing in listings]
-        terms = _stack(rules, parts, database.column_count)
+        terms, listed = _stack(rules, parts, database.column_count), database.snapshot()
 
     terms = terms.split_inputs({name: len(observed.values) for name, observed in kept.items()})
-    grounding = Grounding(Names(rules, np.cumsum([len(part.offset) for part in parts]), terms, targets, kept))
+    rule_ends = np.cumsum([len(part.offset) for part in parts], dtype=int)
+    grounding = Grounding(Names(rules, rule_ends, terms, targets, kept, listed))
     grounding.seconds.update(load=loaded - started, ground=time.perf_counter() - loaded)
     if len(unused := grounding.unused):
         names = some_of(grounding.atom_names(unused[:EXAMPLES_SHOWN]), len(unused))
@@ -103,15 +111,10 @@ def _input(database: Database, listing: Listing) -> Input:
 
 def _ground_rule(database: Database, rule: Rule, room: int, drop_missing: bool) -> GroundRules:
     _warn_of_integer_equality(database, rule)
-    try:
-        try:
-            if isinstance(rule.formula, Clause):
-                return ground_clause(database, rule, rule.formula, room, drop_missing)
-            return ground_arithmetic(database, rule, rule.formula, room)
-        except duckdb.OutOfMemoryException:
-            raise too_large(f"its join needs more than {database.memory():,} bytes") from None
-    except InputError as error:
-        raise InputError(f"in {rule.label}: {error}") from None
+    with blaming(rule, database):
+        if isinstance(rule.formula, Clause):
+            return ground_clause(database, rule, rule.formula, room, drop_missing)
+        return ground_arithmetic(database, rule, rule.formula, room)
 
 
 def _warn_of_integer_equality(database: Database, rule: Rule) -> None:

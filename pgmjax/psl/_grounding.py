@@ -14,9 +14,12 @@ from .._errors import InputError
 from .._progress import Progress
 from ..hinge._plan import Plan
 from ..hinge._presolve import presolve
+from ..hinge._terms import check_unit_interval
 from ._evaluators import Evaluator, Metrics
+from ._explanation import SATISFIED, Reason, explain, find_target
 from ._names import Names, Targets
 from ._rules import reweighted, weights_of
+from ._summary import RuleTotals, summarise
 
 if TYPE_CHECKING:
     import pandas
@@ -106,6 +109,43 @@ class Grounding:
             frames[targets.name] = pandas.DataFrame({**columns, "value": state[targets.span]})
         return frames
 
+    def explain(
+        self,
+        value: ArrayLike,
+        atom: str | int,
+        *,
+        mrf: "HingeMRF | None" = None,
+        tolerance: float = SATISFIED,
+    ) -> "pandas.DataFrame":
+        """The ground rules that hold a target where it is, strongest first.
+
+        Args:
+            value: A state, such as `solution.value`.
+            atom: As in "Topic(17, 'ml')", or a position in the state.
+            mrf: The model that was solved, if its weights or inputs were replaced.
+            tolerance: How near its kink a linear or hard rule must be to count as just satisfied.
+
+        Returns:
+            For each its `force`, which is positive upwards, the `ground_rule`, its `weight` (NaN if hard),
+            its `distance` to satisfaction, the `values` of its atoms by name, and the `rule` as written.
+        """
+        import pandas
+
+        names, state = self._setting(value, mrf)
+        reasons = explain(names, state, find_target(names, atom), tolerance)
+        return pandas.DataFrame(reasons, columns=pandas.Index(Reason._fields))
+
+    def summary(
+        self, value: ArrayLike, *, mrf: "HingeMRF | None" = None, tolerance: float = SATISFIED
+    ) -> "pandas.DataFrame":
+        """For each `rule`, its `weight` (NaN if hard), number of `ground_rules`, their `energy`, the share
+        that is `unsatisfied` by more than `tolerance`, and their `largest_distance`.
+        """
+        import pandas
+
+        totals = summarise(*self._setting(value, mrf), tolerance)
+        return pandas.DataFrame(totals, columns=pandas.Index(RuleTotals._fields))
+
     def evaluate(
         self, value: ArrayLike, evaluators: Mapping[str, Sequence[Evaluator]] | None = None
     ) -> dict[str, Metrics]:
@@ -129,6 +169,20 @@ class Grounding:
             for targets in self.targets
             for evaluator in chosen.get(targets.name.upper(), targets.evaluators)
         ]
+
+    def _setting(
+        self, value: ArrayLike, mrf: "HingeMRF | None"
+    ) -> tuple[Names, Float[np.ndarray, " columns"]]:
+        """The names under a model's weights, and the state followed by its inputs."""
+        check_unit_interval(state := self._state(value).astype(float), "the state")
+        if mrf is None:
+            return self.names, self.names.with_input_values(state)
+        inputs = [np.asarray(mrf.inputs[name]) for name in sorted(mrf.inputs)]
+        shapes = [observed.values.shape for observed in self.names.inputs.values()]
+        if mrf.terms.rule.shape != (self.ground_rules,) or [part.shape for part in inputs] != shapes:
+            raise InputError(f"`mrf` must be this grounding's model, without a batch; found {mrf!r}")
+        names = replace(self.names, rules=reweighted(self.names.rules, np.asarray(mrf.weights)))
+        return names, np.concatenate([state, *inputs])
 
     def _state(self, value: ArrayLike) -> Float[np.ndarray, " targets"]:
         state = np.asarray(value)

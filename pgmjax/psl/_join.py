@@ -1,14 +1,16 @@
 """SQL joins over the atoms of one rule."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import duckdb
 import numpy as np
 
 from .._errors import InputError
 from ._database import Database, Listing
-from ._rules import Atom, Comparison, Condition, Connective, Constant, Not, Term, Variable, quote
+from ._rules import Atom, Comparison, Condition, Connective, Constant, Not, Rule, Term, Variable, quote
 from ._schema import DESCRIPTIONS, TEXT, convert
 
 
@@ -61,6 +63,10 @@ class Join:
 
     def require(self, *conditions: Condition) -> None:
         self.conditions += map(self._condition, conditions)
+
+    def arguments(self, atom: Atom) -> list[str]:
+        """SQL for those of an atom whose variables are bound."""
+        return list(map(self._term, atom.arguments, self.listing(atom).predicate.types))
 
     def query(self, columns: Sequence[str], *conditions: str) -> tuple[str, dict[str, object]]:
         where = " AND ".join(["true", *self.conditions, *conditions])
@@ -166,6 +172,18 @@ class Join:
                     )
                 lookup = self._lookup(condition, alias)
                 return f"EXISTS (FROM {listing.table} {alias} WHERE {alias}.value > 0 AND {lookup})"
+
+
+@contextmanager
+def blaming(rule: Rule, database: Database) -> Iterator[None]:
+    """Errors in a rule's joins name the rule."""
+    try:
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise too_large(f"its join needs more than {database.memory():,} bytes") from None
+    except InputError as error:
+        raise InputError(f"in {rule.label}: {error}") from None
 
 
 def too_large(size: str) -> InputError:

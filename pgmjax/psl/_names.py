@@ -9,9 +9,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ..hinge._terms import EQUALITY, Terms
-from ._database import atom_text
+from ._database import Snapshot, atom_text
 from ._evaluators import Evaluator, Judged
 from ._rules import Rule
+
+ATOMS_SHOWN = 8
 
 
 class Input(NamedTuple):
@@ -50,10 +52,18 @@ class Names:
     terms: Terms
     targets: Sequence[Targets]
     inputs: Mapping[str, Input]  # in the order of their columns
+    listed: Snapshot
 
     def atom(self, index: int) -> str:
+        return atom_text(*self.arguments_of(index))
+
+    def arguments_of(self, index: int) -> tuple[str, list[object]]:
+        """A target's predicate and constants."""
         owner = next(targets for targets in self.targets if index < targets.span.stop)
-        return atom_text(owner.name, [column[index - owner.first] for column in owner.judged.arguments])
+        return owner.name, [column[index - owner.first] for column in owner.judged.arguments]
+
+    def with_input_values(self, state: Float[np.ndarray, " targets"]) -> Float[np.ndarray, " columns"]:
+        return np.concatenate([state, *(observed.values for observed in self.inputs.values())])
 
     def input_atom(self, index: int) -> str:
         for name, (arguments, values) in self.inputs.items():
@@ -71,18 +81,18 @@ class Names:
     def rule_of(self, row: int) -> Rule:
         return self.rules[int(np.searchsorted(self.rule_ends, row, side="right"))]
 
-    def inequality(self, row: int, most_atoms: int | None = None) -> str:
+    def inequality(self, row: int) -> str:
         """A ground rule as arithmetic over its targets and inputs, with other observations folded in."""
         matrix, equality = self.terms.matrix, self.terms.rule[row] == EQUALITY
         sign = -1 if not equality and (matrix.data[slice(*matrix.indptr[row : row + 2])] < 0).all() else 1
         summands = self.summands(row)
         parts = [
             f"{'-' if sign * a < 0 else '+'} {f'{abs(a):.7g} * ' * bool(abs(a) != 1)}{atom}"
-            for a, atom in islice(summands, most_atoms)
+            for a, atom in islice(summands, ATOMS_SHOWN)
         ]
         parts += ["+ ..."] * (next(summands, None) is not None)
         relation = "=" if equality else "<=" if sign > 0 else ">="
         return f"{' '.join(parts).removeprefix('+ ')} {relation} {0.0 - sign * self.terms.offset[row]:.7g}"
 
     def ground_rule(self, row: int) -> str:
-        return f"{self.inequality(row, most_atoms=8)}, from {self.rule_of(row).label}"
+        return f"{self.inequality(row)}, from {self.rule_of(row).label}"

@@ -8,8 +8,11 @@ from jaxtyping import Float
 
 from .._errors import InputError, warn
 from ._database import atom_text
+from ._explanation import Reason
 from ._grounding import Grounding, Score
 from ._names import Targets
+from ._spelling import Spelled
+from ._summary import RuleTotals
 
 State = Float[np.ndarray, " targets"]
 
@@ -71,15 +74,34 @@ def evaluation_lines(scores: Sequence[Score], state: State) -> Iterator[str]:
         yield f"Evaluator: {title}, Predicate: {targets.name.upper()}, Results -- {results}\n"
 
 
-def ground_rule_lines(
-    grounding: Grounding, distances: Float[np.ndarray, " terms"] | None = None
-) -> Iterator[str]:
-    """A table of the ground rules; with their distances, also of how well each is satisfied."""
-    yield "Weight\tSquared?\tRule" + "\tSatisfaction" * (distances is not None) + "\n"
-    for row in range(grounding.ground_rules):
-        rule = grounding.names.rule_of(row)
-        cells = ["." if rule.weight is None else repr(rule.weight), str(rule.squared).lower()]
-        cells.append(grounding.names.inequality(row))
-        if distances is not None:
-            cells.append(f"{1 - distances[row] ** (1 + rule.squared):.7g}")
-        yield "\t".join(cells) + "\n"
+def ground_rule_lines(grounding: Grounding, state: State | None = None) -> Iterator[str]:
+    """A table of the ground rules; with a state, also of how well each is satisfied."""
+    yield "Weight\tSquared?\tRule" + "\tSatisfaction" * (state is not None) + "\n"
+    with grounding.names.listed.open() as database:
+        for rule in grounding.names.rules:
+            spelled = Spelled(database, rule)
+            start, texts = (
+                f"{'.' if rule.weight is None else rule.weight}\t{str(rule.squared).lower()}",
+                spelled.as_psl(),
+            )
+            if state is None:
+                yield from (f"{start}\t{text}\n" for text in texts)
+            else:
+                distances = spelled.distances(grounding.names.with_input_values(state))
+                satisfactions = (1 - distances ** (1 + rule.squared)).tolist()
+                yield from (
+                    f"{start}\t{text}\t{x:.7g}\n" for text, x in zip(texts, satisfactions, strict=True)
+                )
+
+
+def summary_lines(totals: Sequence[RuleTotals]) -> Iterator[str]:
+    yield f"{'Ground rules':>12}  {'Energy':>11}  {'Unsatisfied':>11}  Rule\n"
+    for row in totals:
+        yield f"{row.ground_rules:>12,}  {row.energy:>11.6g}  {row.unsatisfied:>11.1%}  {row.rule}\n"
+
+
+def explanation_lines(atom: str, value: float, reasons: Sequence[Reason]) -> Iterator[str]:
+    yield f"{atom} = {value:.4g}{'' if reasons else ', and no ground rule holds it there'}\n"
+    for reason in reasons:
+        yield f"  {reason.force:>+10.4g}  {reason.ground_rule}\n"
+        yield f"{'':16}{', '.join(f'{name} = {x:.4g}' for name, x in reason.values.items())}\n"

@@ -1,7 +1,6 @@
 """Syntax trees to rules: the shapes that PSL accepts, and where our reading differs from its own."""
 
 import math
-import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from typing import Any
@@ -11,7 +10,6 @@ from lark import Token, Tree
 
 from .._errors import warn
 from ._rules import (
-    ESCAPES,
     Arithmetic,
     Atom,
     Cardinality,
@@ -29,6 +27,7 @@ from ._rules import (
     Variable,
     evaluate,
     leaves,
+    unquote,
     variables,
 )
 from ._syntax import Source
@@ -101,7 +100,7 @@ class _RuleReader:
         if isinstance(node, Tree):
             return Variable(str(node.children[1]), summed=True)
         if node.type == "CONSTANT":
-            return Constant(re.sub(r"\\(.)", lambda escape: ESCAPES[escape[1]], node[1:-1]))
+            return Constant(unquote(node))
         if node.startswith("_"):
             raise self.error(node, "expected a variable, which begins with a letter; there is no wildcard")
         return Variable(str(node))

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .._errors import warn
 from .._files import FilePath, read_text, write_texts
 from ._declarations import Types, declare
+from ._functions import Functions
 from ._grounder import ground
 from ._grounding import Grounding
 from ._parser import parse_rules
@@ -60,6 +61,7 @@ class Program:
         targets: Mapping[str, Table],
         truth: Mapping[str, Table] | None = None,
         inputs: Sequence[str] = (),
+        functions: Functions | None = None,
         types: Types = str,
         drop_missing: bool = False,
     ) -> Grounding:
@@ -73,12 +75,14 @@ class Program:
             targets: The atoms to infer. The MAP state follows their order.
             truth: True values of targets, for learning and evaluation.
             inputs: Predicates whose observed values stay replaceable and differentiable, as `mrf.inputs`.
+            functions: Predicates to compute. Each gets an array for each argument, with the combinations
+                that the rules need, and returns their values in [0, 1].
             types: `str`, `int` or `float` for every argument, or a list of them for some predicates.
             drop_missing: Whether to leave out, with a warning, ground rules that need an unlisted atom
                 of a predicate with targets. By default they are an error.
         """
         predicates = declare(self.rules, observations or {}, targets, truth or {}, types)
-        return ground(self.rules, predicates, inputs, drop_missing)
+        return ground(self.rules, predicates, inputs, functions or {}, drop_missing)
 
 
 def _warn_of_repeats(rules: Sequence[Rule]) -> None:

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from .._errors import InputError
 from .._files import FilePath
 from ._config import PARTITIONS, PHASES, Config, Declaration, read_data_file, read_runtime_config
+from ._functions import Functions
 from ._grounder import ground
 from ._grounding import Grounding
 from ._options import Options
 from ._program import Program
 from ._rules import reweighted
-from ._schema import INTEGER, TEXT, Predicate
+from ._schema import INTEGER, TEXT, Predicate, split_arity
 
 
 class Project:
@@ -71,19 +72,27 @@ class Project:
         return sorted(given - self._options.consulted)
 
     def ground(
-        self, phase: str = "infer", *, inputs: Sequence[str] = (), evaluators: Sequence[str] = ()
+        self,
+        phase: str = "infer",
+        *,
+        inputs: Sequence[str] = (),
+        functions: Functions | None = None,
+        evaluators: Sequence[str] = (),
     ) -> Grounding:
         """Ground the "infer", "learn" or "validation" split.
 
-        `inputs` are as in `Program.ground`, and `evaluators` score all that has truth.
+        `inputs` and `functions` are as in `Program.ground`, and `evaluators` score all that has truth.
+        A predicate that the config gives to Java needs one of the `functions`.
         """
         program, options = self.program if phase == "infer" else self.program_for(phase), self.options(phase)
+        computed = {split_arity(name)[0].upper() for name in functions or {}}
         predicates = [
-            _predicate(declared, phase, options, evaluators) for declared in self._config.predicates
+            _predicate(declared, phase, options, evaluators)
+            for declared in self._config.predicates
+            if declared.name.upper() not in computed or any(declared.tables.values())
         ]
-        return ground(
-            options.rules_to_solve(program.rules), predicates, inputs, not options.flag("pam.throw", True)
-        )
+        rules, drop_missing = options.rules_to_solve(program.rules), not options.flag("pam.throw", True)
+        return ground(rules, predicates, inputs, functions or {}, drop_missing)
 
     def with_weights(self, weights: ArrayLike) -> Self:
         """The project with weights learned for `program_for("learn")`, whose rules inference then keeps."""
@@ -122,6 +131,11 @@ class Project:
 def _predicate(
     declared: Declaration, phase: str, options: Options, more_evaluators: Sequence[str]
 ) -> Predicate:
+    if declared.is_function:
+        raise InputError(
+            f"the predicate {declared.name} is computed by Java, which is not supported; give its values as "
+            f"observations, or in Python ground with functions={{{declared.name!r}: ...}}"
+        )
     observations, targets, truth = (
         [table for split in ("all", phase) for table in declared.tables.get((partition, split), [])]
         for partition in PARTITIONS

@@ -1,5 +1,6 @@
 """Rules as data: what the parser makes and the grounder reads."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,12 +12,17 @@ from numpy.typing import ArrayLike
 from ..hinge._terms import check_weights
 
 ESCAPES = {"\\": "\\", "'": "'", '"': '"', "t": "\t", "n": "\n", "r": "\r"}
+QUOTED = "|".join(rf"""{mark}(?:[^{mark}\\]|\\['"\\tnr])*{mark}""" for mark in "'\"")
 _ESCAPED = str.maketrans({character: "\\" + letter for letter, character in ESCAPES.items() if letter != '"'})
 
 
 def quote(constant: object) -> str:
     """A constant as a rule would spell it."""
     return f"'{str(constant).translate(_ESCAPED)}'"
+
+
+def unquote(spelling: str) -> str:
+    return re.sub(r"\\(.)", lambda escape: ESCAPES[escape[1]], spelling[1:-1])
 
 
 @dataclass(frozen=True)

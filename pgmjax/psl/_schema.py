@@ -69,3 +69,7 @@ class Predicate:
     @property
     def key(self) -> str:
         return self.name.upper()
+
+    @property
+    def without_data(self) -> "Predicate":
+        return Predicate(self.name, self.types, self.open)

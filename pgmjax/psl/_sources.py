@@ -80,6 +80,8 @@ def rereadable(table: Table, title: str) -> Table:
         return table.read_all()
     if isinstance(table, str | os.PathLike) or _is_frame(table):
         return table
+    if callable(table):
+        raise InputError(f"{title}: a function is not a table; pass it in functions=")
     if isinstance(table, dict | bytes) or not isinstance(table, Iterable):
         raise InputError(f"{title}: expected a path, a frame or a list of rows, not {type(table).__name__}")
     return np.asarray(table).tolist() if hasattr(table, "__array__") else list(table)
