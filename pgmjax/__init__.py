@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import logic as logic
     from . import losses as losses
+    from ._chains import Chains as Chains
     from ._errors import InputError as InputError
     from ._errors import ProgramWarning as ProgramWarning
     from ._errors import SolveError as SolveError
@@ -17,9 +19,12 @@ if TYPE_CHECKING:
     from .gaussian._gaussian import Gaussian as Gaussian
     from .gaussian._network import GaussianNetwork as GaussianNetwork
     from .hinge._admm import ADMM as ADMM
+    from .hinge._clauses import expected_score as expected_score
     from .hinge._map_state import map_state as map_state
     from .hinge._mrf import HingeMRF as HingeMRF
     from .hinge._projected_gradient import ProjectedGradient as ProjectedGradient
+    from .hinge._rounding import Rounded as Rounded
+    from .hinge._rounding import round_state as round_state
     from .hinge._solution import Solution as Solution
     from .hinge._stack import stack as stack
     from .lifted._evidence import LiftedEvidence as LiftedEvidence
@@ -59,7 +64,12 @@ _MODULES = {
     "Status": "_status",
     "combine": "_parameters",
     "fit": "_fit",
+    "logic": "logic",
     "losses": "losses",
+    "Chains": "_chains",
+    "expected_score": "hinge._clauses",
+    "round_state": "hinge._rounding",
+    "Rounded": "hinge._rounding",
     "map_state": "hinge._map_state",
     "partition": "_parameters",
     "stack": "hinge._stack",

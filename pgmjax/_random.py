@@ -1,4 +1,4 @@
-"""Standard normal draws from a seed for each row, so that no row depends on how a batch is divided.
+"""Uniform and normal draws from a seed for each row, so that no row depends on how a batch is divided.
 
 On a CPU `jax.random.normal` takes several times as long as the rest of sampling, in Threefry and `erf_inv`.
 """
@@ -8,9 +8,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, DTypeLike, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, DTypeLike, Float, PRNGKeyArray, UInt32
 
-from .._xla import stored
+from ._xla import stored
+
+Seeds = UInt32[Array, "2 lanes"]
 
 _SINE = [(-1) ** (power // 2) / math.factorial(power) for power in range(21, 0, -2)]
 _COSINE = [(-1) ** (power // 2) / math.factorial(power) for power in range(22, -1, -2)]
@@ -26,15 +28,24 @@ def deviations_of(variances: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.sqrt(jnp.where(is_noisy, variances, 1)) * is_noisy
 
 
-def normals(seeds: UInt32[Array, "2 lanes"], size: int, dtype: DTypeLike) -> Float[Array, "size lanes"]:
+def stream(seeds: Seeds, number: ArrayLike) -> Seeds:
+    """Other seeds. Philox's keys give independent streams however little they differ."""
+    return seeds + jnp.asarray(number).astype(np.uint32)
+
+
+def uniforms(seeds: Seeds, size: int, dtype: DTypeLike) -> Float[Array, "size lanes"]:
+    """In [0, 1)."""
+
+    def each(seed: UInt32[Array, "2"]) -> Array:
+        return jax.random.uniform(jax.random.wrap_key_data(seed, impl="philox4x32"), (size,), dtype)
+
+    return stored(jax.vmap(each, 1, 1)(seeds))
+
+
+def normals(seeds: Seeds, size: int, dtype: DTypeLike) -> Float[Array, "size lanes"]:
     """By Box and Muller's transform."""
-
     pairs = (size + 1) // 2
-
-    def uniforms(seed: UInt32[Array, "2"]) -> Array:
-        return jax.random.uniform(jax.random.wrap_key_data(seed, impl="philox4x32"), (2 * pairs,), dtype)
-
-    distance, turn = stored(jax.vmap(uniforms, 1, 1)(seeds)).reshape(2, pairs, seeds.shape[1])
+    distance, turn = uniforms(seeds, 2 * pairs, dtype).reshape(2, pairs, seeds.shape[1])
     # Taylor's series are exact to rounding on half of the angle, and unlike `sin` they vectorise.
     half = math.pi * (turn - 0.5)
     sine, cosine = half * _horner(_SINE, half**2), _horner(_COSINE, half**2)

@@ -4,7 +4,7 @@ On a CPU each distinct fused loop takes about 10 ms to compile, and a step is bo
 Vectors may have a last axis of lanes, one for each member of a batch, so that one index fetches them all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import Tracer
+from jax.core import Tracer, eval_context
 from jaxtyping import Array, DTypeLike, Float, Int, Shaped
 
 Constants = TypeVar("Constants")
@@ -20,6 +20,9 @@ State = TypeVar("State")
 Vector = Float[Array, "n *lanes"]
 
 _TRUSTED = lax.GatherScatterMode.PROMISE_IN_BOUNDS
+
+ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+"""XLA would split each short scatter between threads, and spend longer on the handover than on the work."""
 
 product = partial(jnp.matmul, precision="highest")
 """A GPU would otherwise round float32 products to about three digits."""
@@ -73,6 +76,24 @@ def total(values: Vector) -> Float[Array, "*lanes"]:
 
 def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def jit_short_steps(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` for loops of short steps, which a CPU runs on one thread unless they are part of a trace."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        plain = jax.jit(function, static_argnames=static)
+        alone = jax.jit(function, static_argnames=static, compiler_options=ONE_THREAD)
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            if is_traced((arguments, options)) or jax.default_backend() != "cpu":
+                return plain(*arguments, **options)
+            with eval_context():  # a jit with options cannot be part of another
+                return alone(*arguments, **options)
+
+        return call
+
+    return decorate
 
 
 def to_device(values: Any, dtype: DTypeLike) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._errors import InputError, numbers_expected
+from .._shapes import shape_of
 from .._xla import is_traced
 from ._names import Name, Names, Positions
 
@@ -30,15 +31,6 @@ def limits_of(values: Any) -> Any:
 
 def rounding_of(values: Any) -> float:
     return float(limits_of(values).eps) if jnp.issubdtype(values.dtype, jnp.floating) else 0.0
-
-
-def shape_of(*shapes: int | Sequence[int], what: str = "the shape") -> tuple[int, ...]:
-    """What these shapes broadcast to."""
-    try:
-        return np.broadcast_shapes(*shapes)
-    except (TypeError, ValueError):
-        found = " and ".join(dict.fromkeys(map(str, shapes)))
-        raise InputError(f"{what}: expected sizes that agree; found {found}") from None
 
 
 def numbers(values: Any, what: str) -> Float[Array | np.ndarray, "*shape"]:

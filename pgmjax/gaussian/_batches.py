@@ -14,7 +14,7 @@ from jax import lax
 from jax.core import eval_context
 from jaxtyping import Array
 
-from .._xla import is_traced
+from .._xla import ONE_THREAD, is_traced
 from ._arrays import aligned
 
 CPU_ENTRIES, MOST_CPU_LANES = 2**18, 256
@@ -25,8 +25,6 @@ MOST_ENTRIES = 2**25
 """The same for any device, which bounds the working memory."""
 BLOCK_CELLS = 2**18
 MOST_THREADS = 8
-ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-"""XLA would split each short scatter between threads, and spend longer on the handover than on the work."""
 
 
 def by_lanes(function: Callable[..., Any], entries: int, *tables: Array) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._errors import EXAMPLES_SHOWN, InputError
+from .._random import seeds
 from .._xla import is_traced
 from . import _inference as inference
 from ._arrays import rounding_of
@@ -21,7 +22,6 @@ from ._faults import Code, Describe, Fault, checked, checked_moments
 from ._graph import Graph, Wiring, on_device
 from ._inference import Question
 from ._names import Positions
-from ._normals import seeds
 from ._rows import Cells, Rows
 
 Row = tuple[int, ...]

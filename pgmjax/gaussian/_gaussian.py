@@ -13,9 +13,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._errors import InputError, numbers_expected
 from .._precision import narrowed
+from .._shapes import shape_of
 from .._xla import is_traced, to_device
 from . import _dense as dense
-from ._arrays import float_type, limits_of, rounding_of, shape_of, stacked
+from ._arrays import float_type, limits_of, rounding_of, stacked
 from ._dense import Accuracy, Moments
 from ._elimination.pivot import LOST
 from ._faults import Code, Fault, checked, worst

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, UInt32
 
 from .._float64 import in_float64, remainder
+from .._random import deviations_of, normals
 from .._xla import take
 from . import _posterior as posterior
 from ._batches import Batched, by_lanes
@@ -18,7 +19,6 @@ from ._elimination.steps import Stored
 from ._equations import Parameters, from_children, propagate
 from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
 from ._graph import Edges, Wiring
-from ._normals import deviations_of, normals
 from ._posterior import Pattern, usable
 
 Rows = Float[Array, "*batch nodes"]

@@ -10,11 +10,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._errors import InputError
 from .._files import FilePath
+from .._shapes import shape_of
 from .._xla import is_traced
 from . import _causal as causal
 from . import _definition as definition
 from . import _json
-from ._arrays import float_type, numbers, shape_of, stacked
+from ._arrays import float_type, numbers, stacked
 from ._definition import Linear
 from ._digits import Digits
 from ._engine import Engine

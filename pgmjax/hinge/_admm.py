@@ -26,6 +26,7 @@ class ADMM(Solver):
     Attributes:
         tolerance: The largest relative duality gap, and the largest violation of a hard rule.
         max_steps: When to give up. By default between 20,000 and 1,000,000, more for smaller problems.
+        gap_only: Whether to certify the energy alone. That is sooner, but a light atom may be far off.
     """
 
     def method(self, mrf: HingeMRF) -> "Schedule":

@@ -27,6 +27,7 @@ class Certificate(NamedTuple):
     energy: Scalar
     gap: Scalar
     violation: Scalar
+    closed: Bool[Array, ""]  # the gap and the violation alone
     optimal: Bool[Array, ""]
     polished: Bool[Array, ""]
     resolved: Bool[Array, ""]
@@ -73,9 +74,9 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
     gap = jnp.minimum(terms.gap + own.gap, energy)  # no energy is below 0
     gap = jnp.where(gap <= own.rounding, 0, gap / jnp.maximum(energy, own.energy_floor))
     unweighted_energy = terms.linear_distance + own.linear_distance
+    closed = (gap <= tolerance) & (terms.worst_violation <= tolerance)
     optimal = (
-        (gap <= tolerance)
-        & (terms.worst_violation <= tolerance)
+        closed
         # A small gap says little about lightly weighted atoms, so the other tests are free of scale.
         & (terms.worst_displacement <= ATOM_SLACK * tolerance)
         & (terms.displacement + own.kinked_gap <= (PATH_SLACK + ATOM_SLACK * unweighted_energy) * tolerance)
@@ -86,7 +87,9 @@ def certify(problem: Problem, y: Variables, u: PerTerm, tolerance: Scalar) -> Ce
     polished = (own.kink_pull <= POLISHED_FORCE_SLACK * tolerance) & (
         terms.displacement <= ATOM_SLACK * tolerance
     )
-    return Certificate(energy, gap, terms.worst_violation, optimal, polished, own.worst_noise <= RESOLVED)
+    return Certificate(
+        energy, gap, terms.worst_violation, closed, optimal, polished, own.worst_noise <= RESOLVED
+    )
 
 
 def _measure_terms(

@@ -3,21 +3,16 @@
 import numpy as np
 from jaxtyping import Int
 
-from .._errors import EXAMPLES_SHOWN, some_of
 from ._mrf import HingeMRF
 from ._solution import Solution
-from ._term_names import term_namer
+from ._term_names import involved, term_namer
 from ._terms import EQUALITY
 
 NEGLIGIBLE = 1e-3
 
 
 def describe_conflict(mrf: HingeMRF, solution: Solution) -> str:
-    terms = conflicting_terms(mrf, solution).tolist()
-    if not terms:
-        return ". The evidence differs on targets that hard rules make equal"
-    names = list(map(term_namer(mrf.terms.rule), terms[:EXAMPLES_SHOWN]))
-    return ". These ground rules are involved:\n  " + some_of(names, len(terms), "\n  ")
+    return involved(term_namer(mrf.terms.rule), conflicting_terms(mrf, solution))
 
 
 def conflicting_terms(mrf: HingeMRF, solution: Solution) -> Int[np.ndarray, " terms"]:

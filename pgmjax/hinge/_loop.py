@@ -33,6 +33,7 @@ class Run(NamedTuple):
 
 class Limits(NamedTuple):
     tolerance: Scalar
+    gap_only: Bool[Array, ""]
     polish_steps: Int[Array, ""]  # until then, an optimal answer must also be polished
     max_steps: Int[Array, ""]
     pause_after: Int[Array, ""]
@@ -95,4 +96,5 @@ def _judge(
         status, after = jnp.where(refuted, Status.infeasible, status), after._replace(dual=dual)
     verdict = jnp.where(certificate.resolved, Status.converged, Status.ill_conditioned)
     finished = certificate.optimal & (certificate.polished | (steps >= limits.polish_steps))
-    return jnp.where(finished, verdict, status).astype(jnp.int32), after
+    status = jnp.where(finished, verdict, status)
+    return jnp.where(limits.gap_only & certificate.closed, Status.converged, status).astype(jnp.int32), after

@@ -1,39 +1,33 @@
 """The hinge-loss Markov random field."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from .._chains import Chains, Settings
 from .._errors import InputError, numbers_expected
 from .._precision import narrowed, narrowed_above_zero
-from .._xla import add_at, is_traced, spread, take, to_device
+from .._shapes import shape_of
+from .._xla import is_traced, to_device
 from ._batch import Result, batch_axis, over_batch
-from ._layout import Chunks, Stored, chunked, compact
+from ._layout import chunked, compact
 from ._plan import Plan
 from ._presolve import hard_rules_overlap, presolve
+from ._sampling import Density, gibbs
 from ._sparse import shifted
+from ._term_arrays import TermArrays
 from ._term_names import Namer, keep_namer
 from ._terms import EQUALITY, Terms, check_unit_interval, check_weights, terms_from_arrays
 
 State = Float[Array, "*batch targets"]
 Inputs = Mapping[str, Float[ArrayLike, "*batch rows"]]
-
-
-class TermArrays(NamedTuple):
-    """The ground rules as they were given, one entry for each target of each."""
-
-    term: Int[Stored, " entries"]
-    atom: Int[Stored, " entries"]
-    coefficient: Float[Stored, " entries"]
-    offset: Float[Stored, " terms"]
-    inputs: Chunks | None
-    rule: Int[Stored, " terms"]
 
 
 class HingeMRF(eqx.Module):
@@ -143,6 +137,42 @@ class HingeMRF(eqx.Module):
         """Each ground rule's distance to satisfaction, before any weight or square."""
         return self.each(_distances, self.as_state(y, "y"))
 
+    def sample(
+        self, key: PRNGKeyArray, shape: int | Sequence[int] = (), evidence: ArrayLike | None = None
+    ) -> Float[Array, "*shape targets"]:
+        """Nearly independent draws from the density, by `gibbs`. Any batch axis comes after `shape`."""
+        shape = shape_of(shape)
+        draws = self.gibbs(key, max(math.prod(shape), 1), evidence).flat[..., : math.prod(shape), :]
+        return jnp.moveaxis(draws, -2, 0).reshape(*shape, *draws.shape[:-2], self.target_count)
+
+    def gibbs(
+        self,
+        key: PRNGKeyArray,
+        count: int = 1000,
+        evidence: Float[ArrayLike, "*batch targets"] | None = None,
+        *,
+        chains: int | None = None,
+        max_sweeps: int | None = None,
+        throw: bool = True,
+    ) -> Chains:
+        """Markov chains on the density `exp(-energy)` inside the hard rules, with their diagnostics.
+
+        Args:
+            key: The source of randomness.
+            count: The draws to keep, over all chains.
+            evidence: Values at which to hold targets; NaN leaves a target free.
+            chains: How many run side by side; by default 16, or more for a small model.
+            max_sweeps: When to give up waiting for the chains to agree.
+            throw: Whether to raise unless they do. If false, check `status`.
+        """
+        settings = Settings(count, chains, max_sweeps)
+
+        def member(mrf: HingeMRF, evidence: State | None) -> Chains:
+            density = Density(mrf.terms, mrf.offsets(), mrf.weights, mrf.squared, mrf.input_values())
+            return gibbs(density, mrf.variable, evidence, key, settings, throw)
+
+        return self.each(member, self.as_evidence(evidence))
+
     def pad(self, states: Sequence[Float[ArrayLike, " _"]]) -> Float[Array, "graphs targets"]:
         """One array for each graph of a stack, such as its truth or evidence, padded with NaN."""
         if not self.is_stack or len(states) != len(self.variable):
@@ -159,9 +189,18 @@ class HingeMRF(eqx.Module):
     def as_state(self, values: ArrayLike, name: str) -> State:
         return self._as_values(values, self.target_count, f"value(s) in `{name}`, one for each target")
 
+    def as_evidence(self, evidence: ArrayLike | None) -> State | None:
+        if evidence is not None and not is_traced(evidence):
+            check_unit_interval(evidence, "the evidence", allow_nan=True)
+        return None if evidence is None else self.as_state(evidence, "evidence")
+
     def input_values(self) -> Float[Array, " inputs"]:
         """All the inputs, in the order of their columns."""
         return jnp.concatenate([jnp.zeros(0, self.weights.dtype), *jax.tree.leaves(self.inputs)])
+
+    def offsets(self) -> Float[Array, " terms"]:
+        """The ground rules' constants, under the current inputs."""
+        return shifted(self.terms.offset, self.terms.inputs, self.input_values())
 
     def each(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(self, *arguments)`, mapped over any batch. The arguments are states or solutions."""
@@ -192,11 +231,8 @@ def check_model(mrf: HingeMRF) -> None:
 
 @jax.jit
 def _distances(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, " terms"]:
-    terms = mrf.terms
-    residual = shifted(terms.offset, terms.inputs, mrf.input_values())
-    if len(terms.atom):
-        residual += add_at(len(residual), terms.term, terms.coefficient.astype(y.dtype) * take(y, terms.atom))
-    return jnp.where(terms.rule == EQUALITY, abs(residual), jax.nn.relu(residual))
+    residual = mrf.terms.residuals(mrf.offsets(), y)
+    return jnp.where(mrf.terms.rule == EQUALITY, abs(residual), jax.nn.relu(residual))
 
 
 @jax.jit
@@ -206,9 +242,7 @@ def _violation(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, ""]:
 
 @jax.jit
 def _energy(mrf: HingeMRF, y: Float[Array, " targets"]) -> Float[Array, ""]:
-    distance, rule = _distances(mrf, y), mrf.terms.rule - EQUALITY  # the two kinds of hard term come first
-    weight, squared = spread(jnp.pad(mrf.weights, (2, 0)), rule), take(jnp.pad(mrf.squared, (2, 0)), rule)
-    return jnp.sum(weight * distance * jnp.where(squared, distance, 1))
+    return jnp.sum(mrf.terms.hinges(mrf.weights, mrf.squared).cost(_distances(mrf, y)))
 
 
 def build_mrf(

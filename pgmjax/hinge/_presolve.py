@@ -11,7 +11,7 @@ from scipy.sparse import coo_array, csr_array
 
 from ._layout import WIDE, block_of, block_widths, chunked, compact, padded, rounded_up
 from ._plan import Couplings, Incidence, Knots, Plan
-from ._terms import EQUALITY, Terms, column_count
+from ._terms import EQUALITY, Terms, column_count, positive_sums
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -20,9 +20,9 @@ def presolve(terms: Terms, initial: Float[np.ndarray, " atoms"]) -> tuple[Int[np
     """The variable that stands for each atom, and the problem over those variables."""
     highest, has_inputs = terms.offset, np.zeros(len(terms.rule), bool)
     if terms.inputs is not None:
-        highest, has_inputs = highest + _positive_sums(terms.inputs), np.diff(terms.inputs.indptr) > 0
+        highest, has_inputs = highest + positive_sums(terms.inputs), np.diff(terms.inputs.indptr) > 0
     variable, terms = _substitute_ties(terms, np.flatnonzero((terms.rule == EQUALITY) & ~has_inputs))
-    lengths, highest = np.diff(terms.matrix.indptr), highest + _positive_sums(terms.matrix)
+    lengths, highest = np.diff(terms.matrix.indptr), highest + positive_sums(terms.matrix)
     binds = (highest > 0) | ((terms.rule == EQUALITY) & ((lengths > 0) | has_inputs | (terms.offset != 0)))
     own = (lengths == 1) & (terms.rule >= 0) & ~has_inputs  # an input would reorder the pieces
     start = np.zeros(terms.atom_count)
@@ -43,11 +43,6 @@ def hard_rules_overlap(terms: Terms, variable: Int[np.ndarray, " atoms"]) -> boo
     hard = csr_array((hard.data, variable[hard.indices], hard.indptr), hard.shape)
     hard.sum_duplicates()
     return bool(np.bincount(hard.indices[hard.data != 0]).max(initial=0) > 1)
-
-
-def _positive_sums(matrix: csr_array) -> Float[np.ndarray, " rows"]:
-    positive = csr_array((np.maximum(matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape)
-    return positive @ np.ones(column_count(matrix))
 
 
 def _substitute_ties(terms: Terms, equalities: Rows) -> tuple[Int[np.ndarray, " atoms"], Terms]:

@@ -31,6 +31,7 @@ class ProjectedGradient(Solver):
     Attributes:
         tolerance: The largest relative duality gap.
         max_steps: When to give up. By default between 20,000 and 1,000,000, more for smaller problems.
+        gap_only: Whether to certify the energy alone.
     """
 
     def method(self, mrf: HingeMRF) -> "_Acceleration":

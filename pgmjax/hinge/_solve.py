@@ -33,7 +33,8 @@ def solve(mrf: HingeMRF, solver: Solver, start: Solution | State | None, evidenc
     )
 
     def limits(pause_after: int) -> Limits:
-        return Limits(tolerance, *map(np.int32, (polish_steps, max_steps, pause_after)))  # pyright: ignore
+        steps = map(np.int32, (polish_steps, max_steps, pause_after))
+        return Limits(tolerance, np.bool_(solver.gap_only), *steps)  # pyright: ignore
 
     # Slow modes hide below float32's rounding, so iterates are 64-bit whatever the model's precision.
     with jax.enable_x64(True):

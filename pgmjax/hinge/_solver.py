@@ -33,6 +33,7 @@ class Solver(eqx.Module):
 
     tolerance: float = eqx.field(default=1e-4, kw_only=True)
     max_steps: int | None = eqx.field(default=None, kw_only=True)
+    gap_only: bool = eqx.field(default=False, kw_only=True)
 
     def __check_init__(self) -> None:
         if not 1e-12 <= self.tolerance < math.inf:

@@ -49,6 +49,19 @@ def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
     return cast(csr_array, vstack(matrices, "csr"))
 
 
+def positive_sums(matrix: csr_array) -> Float[np.ndarray, " rows"]:
+    positive = csr_array((np.maximum(matrix.data, 0), matrix.indices, matrix.indptr), matrix.shape)
+    return positive @ np.ones(column_count(matrix))
+
+
+def only_columns(matrix: csr_array, kept: Bool[np.ndarray, " columns"]) -> csr_array:
+    """The same shape, with the other columns empty."""
+    entries = matrix.data * kept[matrix.indices], matrix.indices, matrix.indptr
+    result = csr_array(entries, matrix.shape, copy=True)
+    result.eliminate_zeros()
+    return result
+
+
 def check_weights(weights: ArrayLike, count: int | None = None) -> Float[np.ndarray, "*batch rules"]:
     with numbers_expected("the weights"):
         values = np.asarray(weights, float)

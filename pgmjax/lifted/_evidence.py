@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 
 from .._errors import InputError
 from .._kept import Kept
-from ..gaussian._arrays import aligned, in_type, named_columns, numbers, shape_of, stack
+from .._shapes import shape_of
+from ..gaussian._arrays import aligned, in_type, named_columns, numbers, stack
 from ..gaussian._module import Module
 from ._cells import Cells, all_of
 from ._columns import column_of, framed_cells, is_frame, listed_cells

@@ -11,9 +11,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._errors import InputError
 from .._files import FilePath
+from .._random import seeds
+from .._shapes import shape_of
 from .._xla import is_traced
 from ..gaussian import _definition as definition
-from ..gaussian._arrays import float_type, shape_of
+from ..gaussian._arrays import float_type
 from ..gaussian._dense import Moments
 from ..gaussian._digits import Digits
 from ..gaussian._equations import Parameters
@@ -22,7 +24,6 @@ from ..gaussian._gaussian import Gaussian, from_moments
 from ..gaussian._module import Module
 from ..gaussian._names import Names
 from ..gaussian._network import KINDS, LogProb, Marginals
-from ..gaussian._normals import seeds
 from . import _inference as inference
 from . import _json
 from ._call import Call

@@ -14,11 +14,11 @@ import numpy as np
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Float, Int, UInt32
 
+from .._random import deviations_of, normals
 from .._xla import product
 from ..gaussian._elimination.steps import Stored
 from ..gaussian._faults import Code
 from ..gaussian._graph import on_device
-from ..gaussian._normals import deviations_of, normals
 from ._cells import Cells
 from ._domains import Extent
 from ._floating import rafts
