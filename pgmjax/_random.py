@@ -48,7 +48,8 @@ def normals(seeds: Seeds, size: int, dtype: DTypeLike) -> Float[Array, "size lan
     distance, turn = uniforms(seeds, 2 * pairs, dtype).reshape(2, pairs, seeds.shape[1])
     # Taylor's series are exact to rounding on half of the angle, and unlike `sin` they vectorise.
     half = math.pi * (turn - 0.5)
-    sine, cosine = half * _horner(_SINE, half**2), _horner(_COSINE, half**2)
+    spare = 0 if np.dtype(dtype).itemsize > 4 else 5
+    sine, cosine = half * _horner(_SINE[spare:], half**2), _horner(_COSINE[spare:], half**2)
     directions = jnp.where(np.array([True, False])[:, None, None], 2 * sine * cosine, 1 - 2 * sine**2)
     return stored(directions * jnp.sqrt(-2 * jnp.log(1 - distance))).reshape(2 * pairs, -1)[:size]
 

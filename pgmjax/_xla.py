@@ -21,8 +21,11 @@ Vector = Float[Array, "n *lanes"]
 
 _TRUSTED = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
-ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-"""XLA would split each short scatter between threads, and spend longer on the handover than on the work."""
+ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
+"""XLA would split each short scatter between threads, and spend longer on the handover than on the work.
+
+Where a CPU has the wider vectors, they make random numbers nearly twice as fast.
+"""
 
 product = partial(jnp.matmul, precision="highest")
 """A GPU would otherwise round float32 products to about three digits."""
@@ -101,6 +104,13 @@ def to_device(values: Any, dtype: DTypeLike) -> Array:
     if isinstance(values, Array) or is_traced(values):
         return jnp.asarray(values, dtype)
     return jax.device_put(np.asarray(values, dtype))
+
+
+def reshaped(values: Array, shape: Sequence[int]) -> Array:
+    """`reshape`, which on its own would copy."""
+    if is_traced(values) or jax.default_backend() != "cpu":
+        return values.reshape(shape)
+    return jax.device_put(np.asarray(values).reshape(shape))
 
 
 def in_loop(constants: Constants, state: State) -> tuple[Constants, State]:

@@ -27,12 +27,17 @@ BLOCK_CELLS = 2**18
 MOST_THREADS = 8
 
 
+def most_lanes(entries: int) -> int:
+    most = max(MOST_ENTRIES // entries, 1)
+    if jax.default_backend() != "cpu":
+        return most
+    return min(max(_power_below(CPU_ENTRIES // entries), FEWEST_CPU_LANES), MOST_CPU_LANES, most)
+
+
 def by_lanes(function: Callable[..., Any], entries: int, *tables: Array) -> Any:
     """`function`, which wants the batch in its last axis, over the tables' rows in equal chunks."""
     batch = tables[0].shape[:-1]
-    count, most = math.prod(batch), max(MOST_ENTRIES // entries, 1)
-    if jax.default_backend() == "cpu":
-        most = min(max(_power_below(CPU_ENTRIES // entries), FEWEST_CPU_LANES), MOST_CPU_LANES, most)
+    count, most = math.prod(batch), most_lanes(entries)
     # Lanes that divide the rows save copying them, and the results.
     options = range(min(most, max(count, 1)), min(most, count) // 2, -1)
     lanes = min(options, key=lambda lanes: (count % lanes > 0, lanes % 4 > 0))
@@ -68,11 +73,11 @@ class Batched:
         self._on_block = jax.jit(on_block, static_argnames=(*static, "flipped"), compiler_options=ONE_THREAD)
 
     def __call__(self, model: Any, *tables: Any, cells: int, **options: Any) -> tuple[Any, Any]:
-        """Only the model's first part may be traced.
+        """The model's second part, which is its wiring, is never traced.
 
         `cells` is about the size of one row with its results, and 0 if the rows must stay together.
         """
-        if is_traced((model[0], tables)) or jax.default_backend() != "cpu":
+        if is_traced((model[0], model[2:], tables)) or jax.default_backend() != "cpu":
             return self._traced(model, *tables, **options)
         with eval_context():  # a jit with options cannot be part of another
             if not cells or tables[0].ndim == 1 or not math.prod(tables[0].shape[:-1]):

@@ -1,5 +1,6 @@
 """A network's numbers with its graph: picks the plan and the compiled query, and explains any fault."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._errors import EXAMPLES_SHOWN, InputError
 from .._random import seeds
-from .._xla import is_traced
+from .._xla import is_traced, reshaped
 from . import _inference as inference
 from ._arrays import rounding_of
 from ._dense import Moments
@@ -69,17 +70,20 @@ class Engine(NamedTuple):
 
     def sample(self, key: PRNGKeyArray, shape: Row, rows: Rows | None) -> Array:
         if rows is None:
-            model = self.parameters, self.graph.edges, self.graph.generations
-            (draws, code), _ = inference.sample(model, seeds(key, shape), cells=self.graph.size)
-            return self._checked(draws, code, True, lambda _: self.exact)[0]
-        given, shared = rows.values, rows.values.ndim == 1 or rows.is_shared
+            return self._checked(*self._ancestral_sample(seeds(key, shape)), True, lambda _: self.exact)[0]
+        given, shared, count = rows.values, rows.values.ndim == 1 or rows.is_shared, math.prod(shape)
+        if given.ndim == 1 and self.graph.size <= min(SMALL, count) and not len(self.exact):
+            return reshaped(self._dense_sample(key, count, rows), (*shape, self.graph.size))
         tables = (
             (jnp if is_traced(given) else np).broadcast_to(given, shape + given.shape),
             seeds(key, shape + given.shape[:-1]),
         )
-        (draws, code), _ = inference.posterior_sample(
-            self._model(rows), *tables, cells=self._cells(rows, shared), shared=shared
-        )
+        if not len(self.exact) and rows.is_ancestral(self.graph.parents, self.graph.children):
+            draws, code = self._ancestral_sample(*tables)
+        else:
+            (draws, code), _ = inference.posterior_sample(
+                self._model(rows), *tables, cells=self._cells(rows, shared), shared=shared
+            )
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
             code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
         return self._checked_rows((draws, code), rows, True)[0]
@@ -107,6 +111,17 @@ class Engine(NamedTuple):
             mean, matrices, code, throw, self._describer(lambda _: given)
         )
         return Moments(mean, *matrices), status
+
+    def _ancestral_sample(self, *tables: Any) -> tuple[Array, Code]:
+        model = self.parameters, self.graph.edges, self.graph.generations
+        return inference.sample(model, *tables, cells=self.graph.size)[0]
+
+    def _dense_sample(self, key: PRNGKeyArray, count: int, row: Rows) -> Array:
+        """For many draws of a small network, one product beats a solve for each."""
+        result, (root,) = inference.posterior_root(self._model(row), row.values, cells=0)
+        mean, group = self._checked_rows(result, row, True)[0], math.gcd(count, 32)
+        groups = seeds(key, (count // group,))
+        return inference.from_root((mean, None, root), groups, cells=group * self.graph.size, group=group)[0]
 
     def _model(self, rows: Rows) -> tuple[Parameters, Wiring]:
         return self.parameters, self._wiring(lambda: np.flatnonzero(rows.observable), rows.rounding)

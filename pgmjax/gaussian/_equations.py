@@ -15,16 +15,22 @@ LOG_TAU = math.log(math.tau)
 
 
 class Parameters(NamedTuple):
-    intercepts: Float[Array, " nodes"]
-    coefficients: Float[Array, " edges"]
-    variances: Float[Array, " nodes"]
+    """Only in a hybrid network does each lane have its own."""
+
+    intercepts: Float[Array, "nodes *lanes"]
+    coefficients: Float[Array, "edges *lanes"]
+    variances: Float[Array, "nodes *lanes"]
+
+
+def in_lanes(parameter: Float[Array, "k *lanes"]) -> Float[Array, "k #lanes"]:
+    return parameter if parameter.ndim > 1 else parameter[:, None]
 
 
 def from_parents(edges: Edges, coefficients: Float[Array, " edges"], values: PerNode) -> PerNode:
     """`B @ values`."""
     if not len(coefficients):
         return jnp.zeros_like(values)
-    return add_at(len(values), edges.children, coefficients[:, None] * take(values, edges.parents))
+    return add_at(len(values), edges.children, in_lanes(coefficients) * take(values, edges.parents))
 
 
 def from_children(edges: Edges, coefficients: Float[Array, " edges"], values: PerNode) -> PerNode:
@@ -33,7 +39,7 @@ def from_children(edges: Edges, coefficients: Float[Array, " edges"], values: Pe
 
 
 def noise(parameters: Parameters, edges: Edges, values: PerNode) -> PerNode:
-    return values - parameters.intercepts[:, None] - from_parents(edges, parameters.coefficients, values)
+    return values - in_lanes(parameters.intercepts) - from_parents(edges, parameters.coefficients, values)
 
 
 def term_sizes(parameters: Parameters, edges: Edges, sizes: PerNode) -> PerNode:
@@ -51,13 +57,23 @@ def is_invalid(parameters: Parameters, edges: Edges) -> Bool[Array, " nodes"]:
 
 
 def propagate(
-    coefficients: Float[Array, " edges"], edges: Edges, generations: Int[Array, "steps size"], own: PerNode
+    coefficients: Float[Array, "edges *lanes"],
+    edges: Edges,
+    generations: Int[Array, "steps size"],
+    own: PerNode,
 ) -> PerNode:
     """Each node's `own` part plus what its parents pass down: `(I - B)^-1 @ own`."""
 
     def step(values: PerNode, current: tuple[Array, ...]) -> tuple[PerNode, None]:
         coefficient, parent, child = current
-        return scatter_add(values, child, coefficient[:, None] * take(values, parent)), None
+        return scatter_add(values, child, coefficient * take(values, parent)), None
 
-    columns = tuple(jnp.pad(column, (0, 1))[generations] for column in (coefficients, *edges))
-    return lax.scan(step, own, columns)[0]
+    return lax.scan(step, own, in_generations(coefficients, edges, generations))[0]
+
+
+def in_generations(
+    coefficients: Float[Array, "edges *lanes"], edges: Edges, generations: Int[Array, "steps size"]
+) -> tuple[Array, ...]:
+    """The coefficients, parents and children of each step. Padding has the coefficient 0."""
+    slopes = jnp.pad(in_lanes(coefficients), ((0, 1), (0, 0)))
+    return tuple(column[generations] for column in (slopes, *(jnp.pad(end, (0, 1)) for end in edges)))

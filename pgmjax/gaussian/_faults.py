@@ -1,7 +1,7 @@
 """Why a row has no answer. One integer carries the cause and the node, so that only errors need names."""
 
 from collections.abc import Callable, Mapping
-from enum import IntEnum
+from enum import IntEnum, auto
 from functools import reduce
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
+from .._chains import UNMIXED
 from .._errors import InputError, SolveError
 from .._status import Status
 from .._xla import beside, is_traced
@@ -19,25 +20,35 @@ from .._xla import beside, is_traced
 Answer = TypeVar("Answer")
 Code = Int[Array, "*batch"]
 
-NODE_BITS = 27
+NODE_BITS = 26
 
 
 class Fault(IntEnum):
     """In rising order, as each can be the cause of those before it."""
 
     none = 0
-    overflow = 1
-    cancellation = 2
-    contradiction = 3
-    unplanned_zero = 4
-    singular = 5
-    noiseless = 6
-    indefinite = 7
-    missing = 8
-    infinite = 9
-    parameter = 10
-    unplanned_gap = 11
-    resized = 12
+    overflow = auto()
+    cancellation = auto()
+    unconverged = auto()
+    unmixed = auto()
+    too_rare = auto()
+    weightless = auto()
+    impossible = auto()
+    contradiction = auto()
+    unplanned_zero = auto()
+    exact = auto()
+    point = auto()
+    singular = auto()
+    noiseless = auto()
+    indefinite = auto()
+    missing = auto()
+    empty = auto()
+    infinite = auto()
+    unknown_state = auto()
+    parameter = auto()
+    table = auto()
+    unplanned_gap = auto()
+    resized = auto()
 
 
 Describe = Callable[[Fault, int, tuple[int, ...]], str]
@@ -49,6 +60,34 @@ _MEANINGS = {
         Status.ill_conditioned,
         "the variance of {} is lost in the rounding of another, over 1e12 times larger. "
         "Make the vaguest priors narrower, or the smallest variances 0",
+    ),
+    Fault.unconverged: (
+        Status.out_of_steps,
+        "belief propagation did not converge. Try damping=0.5 and a larger max_steps, or an exact query",
+    ),
+    Fault.unmixed: (Status.out_of_steps, f"{UNMIXED}. The slowest is {{}}"),
+    Fault.too_rare: (
+        Status.out_of_steps,
+        "too few tries fall inside the intervals{}. Raise max_tries, or use `gibbs`",
+    ),
+    Fault.weightless: (
+        Status.out_of_steps,
+        "no draw agrees with the evidence, which is impossible or too rare for so few draws",
+    ),
+    Fault.impossible: (Status.infeasible, "the evidence is impossible: its states have probability 0"),
+    Fault.exact: (
+        Status.invalid_input,
+        "{} has variance 0, which this method cannot work with. `marginals` and `sample` can",
+    ),
+    Fault.point: (
+        Status.invalid_input,
+        "no draw would hit the exact value of {}. Give an interval (low, high), or use `sample`",
+    ),
+    Fault.empty: (Status.invalid_input, "the interval of {} needs low <= high"),
+    Fault.unknown_state: (Status.invalid_input, "the value of {} is not the number of any of its states"),
+    Fault.table: (
+        Status.invalid_input,
+        "the parameters of {} must be finite, its variances positive, and its probabilities not negative",
     ),
     Fault.contradiction: (
         Status.infeasible,
@@ -119,15 +158,21 @@ def checked(answer: Answer, code: Code, throw: bool, describe: Describe) -> tupl
     if not throw:
         return _cleared(answer, code), _status(code)
     if is_traced(code):
-        messages = [_MEANINGS[fault][1].format("some variable") for fault in Fault]
+        messages = [
+            _MEANINGS[fault][1].format("some variable" * (fault != Fault.too_rare)) for fault in Fault
+        ]
         # Through the answer, or a bare gradient would skip the check.
         return _cleared(answer, eqx.branched_error_if(code, code > 0, code >> NODE_BITS, messages)), None
     if (codes := np.asarray(code)).any():
         row = tuple(np.argwhere(codes)[0].tolist())
         fault, node = Fault(codes[row] >> NODE_BITS), int(~codes[row] & 2**NODE_BITS - 1)
         status, message = _MEANINGS[fault]
-        place = f"row {row[0] if len(row) == 1 else row}: " if row and fault != Fault.parameter else ""
-        error = SolveError if status == Status.ill_conditioned else InputError
+        place = (
+            f"row {row[0] if len(row) == 1 else row}: "
+            if row and fault not in (Fault.parameter, Fault.table)
+            else ""
+        )
+        error = SolveError if status in (Status.ill_conditioned, Status.out_of_steps) else InputError
         raise error(place + message.format(describe(fault, node, row)))
     return answer, None
 

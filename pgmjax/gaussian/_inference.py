@@ -11,13 +11,15 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from .._float64 import in_float64, remainder
 from .._random import deviations_of, normals
-from .._xla import take
+from .._xla import product, take
 from . import _posterior as posterior
 from ._batches import Batched, by_lanes
+from ._bounds import Bounds
 from ._elimination.factors import PerNode
 from ._elimination.steps import Stored
-from ._equations import Parameters, from_children, propagate
+from ._equations import Parameters, from_children
 from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
+from ._forward import Generations, draw, shocks, weighted_draw
 from ._graph import Edges, Wiring
 from ._posterior import Pattern, usable
 
@@ -30,7 +32,7 @@ class Question(NamedTuple):
     given: Int[Stored, " given"]  # padded with positions past the last node
 
 
-def _compiled(*static: str, wide: bool = True) -> Callable[[Callable[..., Any]], Batched]:
+def compiled(*static: str, wide: bool = True) -> Callable[[Callable[..., Any]], Batched]:
     """For a function of a model's parts and tables, which returns an answer, a code and shared results."""
 
     def decorate(function: Callable[..., Any]) -> Batched:
@@ -56,7 +58,7 @@ def _entries(wiring: Wiring, shared: bool) -> int:
     return 4 * len(wiring.plan.diagonal) if shared else wiring.plan.entry_count
 
 
-@_compiled("shared")
+@compiled("shared")
 def marginals(
     parameters: Parameters, wiring: Wiring, rows: Rows, *, shared: bool, precision: jnp.finfo
 ) -> tuple[tuple[Rows, Rows], Code]:
@@ -73,7 +75,7 @@ def marginals(
     return by_lanes(each, _entries(wiring, shared), rows)
 
 
-@_compiled("shared")
+@compiled("shared")
 def log_prob(
     parameters: Parameters, wiring: Wiring, rows: Rows, *, shared: bool, precision: jnp.finfo
 ) -> tuple[Float[Array, "*batch"], Code]:
@@ -83,7 +85,7 @@ def log_prob(
     return by_lanes(each, _entries(wiring, shared), rows)
 
 
-@_compiled()
+@compiled()
 def complete_log_prob(
     parameters: Parameters, edges: Edges, rounding: Array | None, rows: Rows, *, precision: jnp.finfo
 ) -> tuple[Float[Array, "*batch"], Code]:
@@ -91,40 +93,75 @@ def complete_log_prob(
     return by_lanes(each, 4 * rows.shape[-1] + len(edges.parents), rows)
 
 
-@_compiled(wide=False)
+@compiled(wide=False)
 def sample(
+    parameters: Parameters, edges: Edges, generations: Generations, *tables: Array, precision: jnp.finfo
+) -> tuple[Rows, Code]:
+    """From seeds, and perhaps rows before them, in which every parent of an observed node is observed."""
+
+    def each(*columns: Array) -> tuple[PerNode, Code]:
+        *held, seeds = columns
+        draws = draw(parameters, edges, generations, seeds, *held)
+        found = {Fault.infinite: jnp.isinf(held[0])} if held else {}
+        return draws, worst(found | {Fault.overflow: overflows(precision, draws)})
+
+    return by_lanes(each, 4 * len(parameters.variances), *tables)
+
+
+@compiled(wide=False)
+def weighted_sample(
     parameters: Parameters,
     edges: Edges,
-    generations: Int[Array, "steps size"],
+    generations: Generations,
+    bounds: Bounds,
     seeds: Seeds,
     *,
     precision: jnp.finfo,
-) -> tuple[Rows, Code]:
-    def each(seeds: UInt32[Array, "2 lanes"]) -> tuple[PerNode, Code]:
-        own = parameters.intercepts[:, None] + _shocks(parameters, seeds)
-        draws = propagate(parameters.coefficients, edges, generations, own)
-        return draws, worst({Fault.overflow: overflows(precision, draws)})
+) -> tuple[tuple[Rows, Float[Array, "*batch"]], Code]:
+    def each(seeds: UInt32[Array, "2 lanes"]) -> tuple[tuple[PerNode, Array], Code]:
+        draws, log_weights = weighted_draw(parameters, edges, generations, seeds, bounds)
+        return (draws, log_weights), worst({Fault.overflow: overflows(precision, draws)})
 
-    return by_lanes(each, 4 * len(parameters.variances), seeds)
+    answer, codes = by_lanes(each, 4 * len(parameters.variances), seeds)
+    found = bounds.faults() | {Fault.exact: bounds.is_point & (parameters.variances == 0)}
+    return answer, jnp.maximum(codes, worst(found))
 
 
-@_compiled("shared")
+@compiled("shared")
 def posterior_sample(
     parameters: Parameters, wiring: Wiring, rows: Rows, seeds: Seeds, *, shared: bool, precision: jnp.finfo
 ) -> tuple[Rows, Code]:
     def each(values: PerNode, seeds: UInt32[Array, "2 lanes"]) -> tuple[PerNode, Code]:
-        draw = posterior.given(parameters, wiring, values, shared, _shocks(parameters, seeds))
-        return draw.mean, worst(draw.faults() | {Fault.overflow: overflows(precision, draw.mean)})
+        given = posterior.given(parameters, wiring, values, shared, shocks(parameters, seeds))
+        return given.mean, worst(given.faults() | {Fault.overflow: overflows(precision, given.mean)})
 
     return by_lanes(each, _entries(wiring, shared), rows, seeds)
 
 
-def _shocks(parameters: Parameters, seeds: UInt32[Array, "2 lanes"]) -> PerNode:
-    deviations = deviations_of(parameters.variances)
-    return deviations[:, None] * normals(seeds, len(deviations), deviations.dtype)
+@compiled()
+def posterior_root(
+    parameters: Parameters, wiring: Wiring, row: Float[Array, " nodes"], *, precision: jnp.finfo
+) -> tuple[Float[Array, " nodes"], Code, Float[Array, "nodes nodes"]]:
+    """The mean, and last what a deviation of each node's noise adds to a draw."""
+    given = posterior.given(parameters, wiring, row[:, None], True)
+    deviations = jnp.diag(deviations_of(parameters.variances))
+    root = jnp.where(given.pattern.observed, 0, given.pattern.solve(0 * deviations, deviations)[0])
+    code = worst(
+        given.faults()
+        | {Fault.overflow: overflows(precision, given.mean, 8 * abs(root).sum(1, keepdims=True))}
+    )
+    return given.mean[:, 0], code[0], root.T
 
 
-@_compiled()
+@partial(Batched, static=("group",))
+def from_root(model: tuple[Array, None, Array], seeds: Seeds, *, group: int) -> tuple[Rows, None]:
+    """A `group` of draws from each seed, which lie as the product wants them."""
+    mean, _, root = model
+    noise = jax.vmap(lambda seed: normals(seed[:, None], group * len(mean), mean.dtype))(seeds)
+    return mean + product(noise.reshape(len(seeds), group, len(mean)), root), None
+
+
+@compiled()
 def query(
     parameters: Parameters,
     wiring: Wiring,

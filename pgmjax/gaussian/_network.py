@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from .._chains import Chains, Settings
 from .._errors import InputError
 from .._files import FilePath
 from .._shapes import shape_of
@@ -15,7 +16,10 @@ from .._xla import is_traced
 from . import _causal as causal
 from . import _definition as definition
 from . import _json
+from ._approximate import Approximate
 from ._arrays import float_type, numbers, stacked
+from ._beliefs import Beliefs
+from ._bounds import Observations
 from ._definition import Linear
 from ._digits import Digits
 from ._engine import Engine
@@ -24,7 +28,9 @@ from ._gaussian import Gaussian, from_moments
 from ._graph import Graph
 from ._module import Module
 from ._names import Name, Selection, listed
+from ._rejection import Accepted
 from ._rows import Rows, Table, as_rows
+from ._weighted import WeightedDraws
 
 Evidence = Mapping[Name, ArrayLike]
 
@@ -179,6 +185,58 @@ class GaussianNetwork(Module):
         """Exact draws of all nodes, with the leading axes `shape`, and then those of the evidence."""
         return self._engine.sample(key, shape_of(shape), None if evidence is None else _rows(self, evidence))
 
+    def belief_propagation(
+        self,
+        rows: Table | None = None,
+        *,
+        damping: float = 0.0,
+        tolerance: float = 1e-8,
+        max_steps: int = 1000,
+        throw: bool = True,
+    ) -> Beliefs:
+        """`marginals` by messages along the edges. The means are exact, and without loops the variances too.
+
+        Args:
+            rows: As for `marginals`.
+            damping: The share of each old message that is kept. It slows a sweep, and can make loops settle.
+            tolerance: It stops once no message moves by more than this share of its deviation.
+            max_steps: The sweeps after which to give up.
+            throw: Whether to raise unless every row converges. If false, check `status`.
+        """
+        rows = _rows(self, {} if rows is None else rows)
+        return self._approximate.belief_propagation(rows, damping, tolerance, max_steps, throw)
+
+    def rejection_sample(
+        self,
+        key: PRNGKeyArray,
+        count: int,
+        intervals: Observations,
+        *,
+        max_tries: int | None = None,
+        throw: bool = True,
+    ) -> Accepted:
+        """Exact draws given that some nodes lie in intervals, as in `{"A": (0, math.inf)}`."""
+        return self._approximate.rejection_sample(key, count, intervals, max_tries, throw)
+
+    def likelihood_weighting(
+        self, key: PRNGKeyArray, count: int, evidence: Observations, *, throw: bool = True
+    ) -> WeightedDraws:
+        """Draws from parents to children, weighted by how well they explain the values and intervals."""
+        return self._approximate.likelihood_weighting(key, count, evidence, throw)
+
+    def gibbs(
+        self,
+        key: PRNGKeyArray,
+        count: int = 1000,
+        evidence: Observations = None,
+        *,
+        chains: int | None = None,
+        max_sweeps: int | None = None,
+        throw: bool = True,
+    ) -> Chains:
+        """Markov chains given values and intervals. The settings are those of `HingeMRF.gibbs`."""
+        return self._approximate.gibbs(key, evidence, Settings(count, chains, max_sweeps), throw)
+
     def do(self, values: Evidence) -> "GaussianNetwork":
         """The network in which these nodes are set to these values, and cut from their parents."""
         forced, settings = stacked(self.graph.names, values, self._dtype)
@@ -243,6 +301,10 @@ class GaussianNetwork(Module):
             raise InputError("this is a batch of networks; call it under `jax.vmap`")
         leaves, dtype = (self.intercepts, self.coefficients, self.variances), self._dtype
         return Parameters(*(leaf if leaf.dtype == dtype else leaf.astype(dtype) for leaf in leaves))
+
+    @property
+    def _approximate(self) -> Approximate:
+        return Approximate(self.graph, self._parameters)
 
     @property
     def _engine(self) -> Engine:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._xla import stored, take
 from ._elimination.factors import PerNode, factor, invert, solve, variance_terms
 from ._elimination.pivot import LOST
-from ._equations import LOG_TAU, Parameters, from_children, is_invalid, noise, term_sizes
+from ._equations import LOG_TAU, Parameters, from_children, in_lanes, is_invalid, noise, term_sizes
 from ._faults import Code, Fault, overflows, unusable, worst
 from ._graph import Edges, Wiring
 
@@ -30,9 +30,9 @@ class Pattern:
         self.parameters, self.wiring = parameters, wiring
         seen = stored(observed.astype(parameters.variances.dtype))
         self.observed = seen > 0
-        links = parameters.coefficients[:, None] * (take(seen, wiring.edges.parents) - 1)
-        self.factors = factor(wiring.plan, seen, parameters.variances[:, None], links)
-        self.is_exact, self.is_void = parameters.variances[:, None] == 0, self.factors.pivots.is_void
+        links = in_lanes(parameters.coefficients) * (take(seen, wiring.edges.parents) - 1)
+        self.factors = factor(wiring.plan, seen, in_lanes(parameters.variances), links)
+        self.is_exact, self.is_void = in_lanes(parameters.variances) == 0, self.factors.pivots.is_void
 
     def solve(self, forces: PerNode, offsets: PerNode) -> tuple[PerNode, PerNode]:
         """The unobserved values, and each noise over its variance."""
@@ -77,7 +77,7 @@ class Posterior:
         pattern = self.pattern
         volume = jnp.log(jnp.where(pattern.is_void, 1, pattern.factors.pivots.determinant))
         volume += LOG_TAU * (pattern.observed & ~pattern.is_void)
-        return -(volume.sum(0) + (pattern.parameters.variances[:, None] * self.scaled_noise**2).sum(0)) / 2
+        return -(volume.sum(0) + (in_lanes(pattern.parameters.variances) * self.scaled_noise**2).sum(0)) / 2
 
     def faults(self) -> Found:
         pattern, (edges, _, held, rounding) = self.pattern, self.pattern.wiring
@@ -166,7 +166,8 @@ def _log_prob_jvp(
     by_value = from_children(edges, parameters.coefficients, scaled) - scaled
     slopes = scaled, by_coefficient, by_variance
     change = sum(
-        jnp.matmul(part, slope, precision="highest") for part, slope in zip(changes, slopes, strict=True)
+        jnp.matmul(part, slope, precision="highest") if part.ndim == 1 else (part * slope).sum(0)
+        for part, slope in zip(changes, slopes, strict=True)
     )
     change += (by_value * jnp.where(jnp.isfinite(values), moves, 0)).sum(0)
     return _log_prob(posterior, precision), (change, np.zeros(change.shape, jax.dtypes.float0))

@@ -34,6 +34,13 @@ class Rows(Module):
         is_many = self.values.size >= FEWEST_TO_SHARE * self.values.shape[-1]
         return self.pattern in ("complete", "shared") and is_many
 
+    def is_ancestral(self, parents: np.ndarray, children: np.ndarray) -> bool:
+        """Whether all rows are known to observe the same nodes, and with each its parents."""
+        if self.pattern not in ("complete", "shared"):
+            return False
+        is_missing = np.isnan(np.asarray(self.values[(0,) * (self.values.ndim - 1)]))
+        return not (is_missing[parents] & ~is_missing[children]).any()
+
     @property
     def observable(self) -> Bool[np.ndarray, " nodes"]:
         """The nodes that some row may observe."""

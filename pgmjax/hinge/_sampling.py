@@ -116,7 +116,7 @@ class _Sampler:
         (rows, reaches), moves = state, self.moves
         first, chains = moves.firsts[step], rows.shape[1]
         place, chance = lax.dynamic_slice_in_dim(draws, first, moves.width).swapaxes(0, 1)
-        reach = lax.dynamic_slice_in_dim(reaches, first, moves.width)[:, None]
+        reach = stored(lax.dynamic_slice_in_dim(reaches, first, moves.width))[:, None]
         # At first each chain leans its own way, so that even closely tied targets start far apart.
         place = jnp.where(scatters, (lax.iota(place.dtype, chains) + 0.5) / chains * 0.75 + place / 4, place)
 

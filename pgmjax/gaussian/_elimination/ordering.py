@@ -199,7 +199,8 @@ def _check_limits(is_too_large: bool, visits: int, width: int, has_held: bool) -
     if is_too_large:
         raise TooWideError(
             f"the network is too densely connected for exact inference: eliminating it joins some {width:,} "
-            f"nodes at a time, and would need many gigabytes{remedy * has_held}"
+            f"nodes at a time, and would need many gigabytes{remedy * has_held}. "
+            "A GaussianNetwork's `belief_propagation` and `gibbs` need no elimination"
         )
     if has_held and visits > MOST_VISITS:
         raise TooWideError(f"the network has too long a chain of nodes of variance 0{remedy}")
