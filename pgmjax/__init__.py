@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .gaussian._definition import Linear as Linear
     from .gaussian._gaussian import Gaussian as Gaussian
     from .gaussian._network import GaussianNetwork as GaussianNetwork
+    from .gaussian._weighted import WeightedDraws as WeightedDraws
     from .hinge._admm import ADMM as ADMM
     from .hinge._clauses import expected_score as expected_score
     from .hinge._map_state import map_state as map_state
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
     from .hinge._rounding import round_state as round_state
     from .hinge._solution import Solution as Solution
     from .hinge._stack import stack as stack
+    from .hybrid._definition import Cases as Cases
+    from .hybrid._definition import Discrete as Discrete
+    from .hybrid._mixture import Mixture as Mixture
+    from .hybrid._network import HybridNetwork as HybridNetwork
     from .lifted._evidence import LiftedEvidence as LiftedEvidence
     from .lifted._joint import LiftedGaussian as LiftedGaussian
     from .lifted._network import LiftedNetwork as LiftedNetwork
@@ -37,41 +42,46 @@ if TYPE_CHECKING:
     from .psl._program import Program as Program
     from .psl._project import Project as Project
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Names load on first use: the numeric core needs no DuckDB, and grounding needs no JAX.
 _MODULES = {
     "ADMM": "hinge._admm",
+    "Cases": "hybrid._definition",
+    "Chains": "_chains",
+    "Discrete": "hybrid._definition",
     "Evaluator": "psl._evaluators",
     "FitResult": "_fit",
     "Gaussian": "gaussian._gaussian",
     "GaussianNetwork": "gaussian._network",
     "Grounding": "psl._grounding",
     "HingeMRF": "hinge._mrf",
+    "HybridNetwork": "hybrid._network",
     "InputError": "_errors",
     "LiftedEvidence": "lifted._evidence",
     "LiftedGaussian": "lifted._joint",
     "LiftedNetwork": "lifted._network",
     "Linear": "gaussian._definition",
+    "Mixture": "hybrid._mixture",
     "Program": "psl._program",
     "ProgramWarning": "_errors",
     "Project": "psl._project",
     "ProjectedGradient": "hinge._projected_gradient",
     "RelationalModel": "lifted._relational",
     "RelationalNormal": "lifted._potentials",
+    "Rounded": "hinge._rounding",
     "Solution": "hinge._solution",
     "SolveError": "_errors",
     "Status": "_status",
+    "WeightedDraws": "gaussian._weighted",
     "combine": "_parameters",
+    "expected_score": "hinge._clauses",
     "fit": "_fit",
     "logic": "logic",
     "losses": "losses",
-    "Chains": "_chains",
-    "expected_score": "hinge._clauses",
-    "round_state": "hinge._rounding",
-    "Rounded": "hinge._rounding",
     "map_state": "hinge._map_state",
     "partition": "_parameters",
+    "round_state": "hinge._rounding",
     "stack": "hinge._stack",
 }
 __all__ = list(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -18,8 +18,11 @@ from ._training import FitResult, Stopping, train
 from .gaussian._estimation import Sample
 from .gaussian._learnable import Changes
 from .gaussian._network import GaussianNetwork
-from .gaussian._rows import Table, as_cells
+from .gaussian._rows import as_cells
 from .hinge._learnable import LogFactors
+from .hybrid._estimation import Sample as HybridSample
+from .hybrid._network import HybridNetwork
+from .hybrid._rows import as_hybrid_rows
 from .lifted._estimation import Observations, needs_planning
 from .lifted._learnable import LiftedFrom
 from .lifted._model import Evidence, LiftedModel
@@ -49,7 +52,7 @@ def fit(
     Args:
         model: Any of this library's models, or with `loss`, any pytree that `partition` takes.
         data: For a `HingeMRF`, the truth: NaN marks a latent target. A stack also takes a list of truths.
-            For a `GaussianNetwork`, rows: NaN marks a missing cell. For a lifted model, evidence.
+            For a Gaussian or hybrid network, rows: NaN marks a missing cell. For a lifted model, evidence.
         loss: By default `losses.squared_error`, or for a Gaussian `losses.negative_log_likelihood`. If it
             has a keyword `solve`, it gets a `map_state` that starts from the last step's solution.
         optimizer: Any optax optimiser; by default Adam, but for a network's likelihood L-BFGS, and for a
@@ -64,7 +67,7 @@ def fit(
     Raises:
         SolveError: If a solve fails, or the loss or its gradient is not finite.
     """
-    by_likelihood = isinstance(model, GaussianNetwork | LiftedModel) and loss in (
+    by_likelihood = isinstance(model, GaussianNetwork | HybridNetwork | LiftedModel) and loss in (
         None,
         losses.negative_log_likelihood,
     )
@@ -85,7 +88,11 @@ def fit(
     if by_likelihood and isinstance(model, LiftedModel):
         return _fit_lifted(model, data, optimizer, learn, regularization, stopping)
     if by_likelihood and isinstance(model, GaussianNetwork):
-        return _fit_network(model, data, optimizer or LBFGS, learn, regularization, stopping)
+        return _fit_network(Sample(model, data, learn), optimizer or LBFGS, regularization, stopping)
+    if by_likelihood:
+        return _fit_network(HybridSample(model, data, learn), optimizer or LBFGS, regularization, stopping)
+    if isinstance(model, HybridNetwork) and hasattr(data, "columns"):
+        data = as_hybrid_rows(model.structure, data, model.variances.dtype)
     if isinstance(model, GaussianNetwork) and hasattr(data, "columns"):  # a frame cannot pass through `jit`
         data, _ = as_cells(model.graph.names, data, model.variances.dtype)
     if isinstance(model, LiftedModel) and needs_planning(model, data):
@@ -98,20 +105,17 @@ def fit(
 
 
 def _fit_network(
-    network: GaussianNetwork,
-    table: Table,
+    sample: Sample | HybridSample,
     optimizer: optax.GradientTransformation,
-    learn: Learn,
     regularization: float | None,
     stopping: Stopping,
 ) -> FitResult:
-    sample = Sample(network, table, learn)
     if sample.is_complete and not regularization:
         model, loss = sample.closed_form()
         return FitResult(model, np.array([loss]), Status.converged)
     with jax.enable_x64(True):  # near the optimum, a step gains less than float32 can tell
         rest, rows = sample.problem(from_data=not regularization)
-        objective = Objective.of(network, rest, rows, losses.negative_log_likelihood, regularization)
+        objective = Objective.of(sample.network, rest, rows, losses.negative_log_likelihood, regularization)
         result = train(objective, optimizer, rest.origin(), stopping)
     return result._replace(model=sample.as_given(result.model))
 
@@ -137,4 +141,4 @@ def _fit_lifted(
 
 
 def _kind(node: Any) -> str:
-    return type(node).__name__ if isinstance(node, LogFactors | Changes) else "other"
+    return next((kind.__name__ for kind in (LogFactors, Changes) if isinstance(node, kind)), "other")

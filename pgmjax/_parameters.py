@@ -11,6 +11,8 @@ from .gaussian._learnable import NetworkFrom
 from .gaussian._network import GaussianNetwork
 from .hinge._learnable import WeightsFrom
 from .hinge._mrf import HingeMRF
+from .hybrid._learnable import HybridFrom
+from .hybrid._network import HybridNetwork
 from .lifted._learnable import LiftedFrom
 from .lifted._model import LiftedModel
 
@@ -26,7 +28,8 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
             floating-point arrays are all parameters.
         learn: Maps kinds of parameters to `True`, `False`, a mask, or those to learn: positions of "weights",
             names for "intercepts" and "variances", and edges for "coefficients". A relational model has
-            "shifts" and "variances", by position. Other kinds stay fixed.
+            "shifts" and "variances", by position, and a hybrid network also "probabilities", by name.
+            Other kinds stay fixed.
     """
 
     def rest_of(node: Any) -> Any:
@@ -34,6 +37,8 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
             return WeightsFrom(node, learn)
         if isinstance(node, GaussianNetwork):
             return NetworkFrom.of(node, learn)
+        if isinstance(node, HybridNetwork):
+            return HybridFrom.of(node, learn)
         if isinstance(node, LiftedModel):
             return LiftedFrom.of(node, learn)
         return None if eqx.is_inexact_array(node) else node
@@ -70,7 +75,7 @@ def is_own(node: Any) -> bool:
 
 
 def _is_model(node: Any) -> bool:
-    return isinstance(node, HingeMRF | GaussianNetwork | LiftedModel)
+    return isinstance(node, HingeMRF | GaussianNetwork | HybridNetwork | LiftedModel)
 
 
 def _is_rest(node: Any) -> bool:

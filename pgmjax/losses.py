@@ -18,6 +18,7 @@ from .hinge._mrf import HingeMRF, State
 from .hinge._pseudo_likelihood import conditional_surprises
 from .hinge._solution import Solution
 from .hinge._truth import as_truth
+from .hybrid._network import HybridNetwork
 from .lifted._model import LiftedModel
 
 __all__ = [
@@ -41,7 +42,7 @@ LEAST_PROBABILITY = 1e-4
 
 
 def negative_log_likelihood(
-    network: GaussianNetwork | LiftedModel, rows: Any, *, throw: bool = True
+    network: GaussianNetwork | HybridNetwork | LiftedModel, rows: Any, *, throw: bool = True
 ) -> _Loss:
     """The mean over the rows or the batch of evidence, in nats, with unobserved cells integrated out."""
     if throw:

@@ -1,5 +1,6 @@
 """Evidence for the samplers: a value or an interval for each node."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -27,6 +28,11 @@ class Bounds(NamedTuple):
     def is_point(self) -> Bool[Array, " nodes"]:
         return self.low == self.high
 
+    @property
+    def points(self) -> Float[Array, "nodes 1"]:
+        """The observed values, and NaN for the others."""
+        return jnp.where(self.is_point, self.low, jnp.nan)[:, None]
+
     def faults(self) -> dict[Fault, Bool[Array, " nodes"]]:
         return {Fault.infinite: self.is_point & jnp.isinf(self.low), Fault.empty: ~(self.low <= self.high)}
 
@@ -34,14 +40,16 @@ class Bounds(NamedTuple):
         return ((values >= self.low[:, None]) & (values <= self.high[:, None])).all(0)
 
 
-def as_bounds(names: Names, evidence: Observations, dtype: np.dtype) -> tuple[Bounds, bool]:
+def as_bounds(
+    names: Names, evidence: Observations, dtype: np.dtype, encode: Callable[[Any], Any] = lambda row: row
+) -> tuple[Bounds, bool]:
     """Also whether there is an interval. An end that is NaN or `None` is open."""
     named = named_columns({} if evidence is None else evidence)
     pairs = {name: x for name, x in (named or {}).items() if isinstance(x, tuple | list) and len(x) == 2}
     ends = []
     for side, open_end in enumerate((-np.inf, np.inf)):
         row = evidence if named is None else {**named, **{name: pair[side] for name, pair in pairs.items()}}
-        values = in_type(as_cells(names, row, dtype)[0], dtype)
+        values = in_type(as_cells(names, encode(row), dtype)[0], dtype)
         if values.ndim > 1:
             raise InputError(
                 "this sampler takes one row of evidence, of values and pairs (low, high); for more, use "

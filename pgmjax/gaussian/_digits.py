@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .._xla import is_traced
-from ._equations import Parameters
 
 
 class Digits:
@@ -24,7 +23,7 @@ class Digits:
     def replaced(self, index: int, values: Any) -> "Digits":
         return Digits([*self._parameters[:index], values, *self._parameters[index + 1 :]])
 
-    def restored(self, parameters: Parameters) -> Any:
+    def restored(self, parameters: Sequence[Any]) -> Any:
         """The current values, with the digits of those that have not changed."""
         pairs = zip(self._parameters, map(np.asarray, parameters), strict=True)
         return tuple(

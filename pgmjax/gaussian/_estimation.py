@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from jaxtyping import Int
 from scipy.sparse import csr_array
 
 from .._errors import InputError
@@ -10,6 +11,7 @@ from .._xla import is_traced
 from ._arrays import rounding_of
 from ._equations import LOG_TAU
 from ._learnable import Chosen, NetworkFrom, Units
+from ._names import Names
 from ._network import GaussianNetwork
 from ._regression import Data, Estimates, regressions
 from ._rows import Rows, Table, as_cells, as_rows
@@ -19,20 +21,10 @@ class Sample:
     def __init__(self, network: GaussianNetwork, table: Table, learn: Learn):
         self.network, self.graph, self.learn = network, network.graph, learn
         self.chosen, self._rounding = Chosen.of(self.graph, learn), rounding_of(network.variances)
-        values, has_column = as_cells(self.graph.names, table, np.dtype(float))
-        if not has_column.all():
-            absent = self.graph.names.describe(np.flatnonzero(~has_column))
-            raise InputError(f"there is no column for {absent}. A latent node needs a column of NaN")
-        if is_traced((network, values)):
-            raise InputError(
-                "`fit` runs on the host, outside `jit`, `vmap` and `grad`; inside, use `log_prob`"
-            )
+        self.data = whole_rows(network, self.graph.names, table)
         if not any(mask.any() for mask in self.chosen):
             raise InputError("there is nothing to learn: `learn` leaves no parameter free")
-        self.data: Data = np.asarray(values).reshape(-1, self.graph.size)
-        with np.errstate(all="ignore"):
-            self.is_complete = bool(np.isfinite(np.ones(len(self.data), self.data.dtype) @ self.data).all())
-        self._check_cells()
+        self.is_complete = check_cells(self.graph.names, self.data, self.chosen.counts(self.graph))
 
     def closed_form(self) -> tuple[GaussianNetwork, float]:
         """The network of greatest likelihood for complete rows, and its loss."""
@@ -46,18 +38,16 @@ class Sample:
 
     def problem(self, from_data: bool) -> tuple[NetworkFrom, Rows]:
         """In float64, which must be enabled. It starts `from_data`, or else from the given network."""
-        start, filled = self.network.precise_parameters, self._filled()
+        start, guesses = self.network.precise_parameters, filled(self.network, self.data)
         if from_data:
             self.chosen = self.chosen.without_exact(self.network)
-            intercepts, slopes, residuals = self._regressions(filled)
+            intercepts, slopes, residuals = self._regressions(guesses)
             start = intercepts, slopes, np.where(self.chosen.variances, residuals, start[2])
         network = self._network(start, np.dtype(float))
         rows = as_rows(self.graph.names, self.data, np.dtype(float), self._rounding)
         network.log_prob(rows)  # raises what a step could only report as a loss that is not finite
-        (parents, children), noise = (self.graph.parents, self.graph.children), np.sqrt(start[2])
-        pivots = filled.mean(0)[parents] * self.chosen.intercepts[children]
-        spread = np.sqrt(filled.var(0)[parents] + (filled.mean(0)[parents] - pivots) ** 2)
-        units = Units(noise, noise[children] / np.where(spread > 0, spread, 1), pivots)
+        parents, children = self.graph.parents, self.graph.children
+        units = Units.of(guesses, np.sqrt(start[2]), parents, children, self.chosen.intercepts[children])
         return NetworkFrom.of(network, self.learn, units), jax.device_put(rows)
 
     def as_given(self, fitted: GaussianNetwork) -> GaussianNetwork:
@@ -72,36 +62,51 @@ class Sample:
             self.graph, self.data, self.network.precise_parameters, self.chosen, filled, self._rounding
         )
 
-    def _check_cells(self) -> None:
-        describe, counts = self.graph.names.describe, np.full(self.graph.size, len(self.data))
-        if not self.is_complete:
-            if len(cells := np.argwhere(np.isinf(self.data))):
-                raise InputError(f"row {cells[0, 0]}: the value of {describe(cells[0, 1:])} is infinite")
-            counts = (~np.isnan(self.data)).sum(0)
-        if not counts.any():
-            raise InputError("there is nothing to learn from: no cell is observed")
-        needed = np.bincount(self.graph.children, self.chosen.coefficients, self.graph.size).astype(int)
-        needed += self.chosen.intercepts + self.chosen.variances.astype(int)
-        if len(short := np.flatnonzero((counts > 0) & (counts < needed))):
-            raise InputError(
-                f"{describe(short[:1])} has {needed[short[0]]} parameter(s) to learn, "
-                f"but is observed in only {counts[short[0]]} row(s)"
-            )
 
-    def _filled(self) -> Data:
-        """Means in missing cells. A latent node follows what its neighbours share, scaled as its noise."""
-        is_seen, random = ~np.isnan(self.data), np.random.default_rng(0)
-        means = np.where(is_seen, self.data, 0).sum(0, dtype=float) / np.maximum(is_seen.sum(0), 1)
-        filled = np.where(is_seen, self.data, means)
-        scores = (filled - means) / np.where((spread := filled.std(0)) > 0, spread, 1)
-        intercepts, coefficients, variances = self.network.precise_parameters
-        ends = self.graph.parents, self.graph.children
-        links = csr_array((coefficients + (coefficients == 0), ends), (self.graph.size,) * 2)
-        links = (links + links.T).tocsr()
-        for node in np.flatnonzero(~is_seen.any(0)):
-            own = slice(*links.indptr[node : node + 2])
-            near, guess = scores[:, links.indices[own]], random.normal(size=len(scores))
-            shared = near @ (near.T @ (near @ (links.data[own] + random.normal(size=near.shape[1]) / 2)))
-            guess = guess / 2 + shared / (shared.std() or 1)
-            filled[:, node] = intercepts[node] + np.sqrt(variances[node] or 1) * guess
-        return filled
+def whole_rows(network: object, names: Names, table: Table) -> Data:
+    """Rows with a column for every node."""
+    values, has_column = as_cells(names, table, np.dtype(float))
+    if not has_column.all():
+        absent = names.describe(np.flatnonzero(~has_column))
+        raise InputError(f"there is no column for {absent}. A latent node needs a column of NaN")
+    if is_traced((network, values)):
+        raise InputError("`fit` runs on the host, outside `jit`, `vmap` and `grad`; inside, use `log_prob`")
+    return np.asarray(values).reshape(-1, len(names))
+
+
+def check_cells(names: Names, data: Data, needed: Int[np.ndarray, " nodes"]) -> bool:
+    """Whether the rows are complete. Each node needs as many observations as it has parameters to learn."""
+    with np.errstate(all="ignore"):
+        is_complete = bool(np.isfinite(np.ones(len(data), data.dtype) @ data).all())
+    counts = np.full(len(names), len(data))
+    if not is_complete:
+        if len(cells := np.argwhere(np.isinf(data))):
+            raise InputError(f"row {cells[0, 0]}: the value of {names.describe(cells[0, 1:])} is infinite")
+        counts = (~np.isnan(data)).sum(0)
+    if not counts.any():
+        raise InputError("there is nothing to learn from: no cell is observed")
+    if len(short := np.flatnonzero((counts > 0) & (counts < needed))):
+        raise InputError(
+            f"{names.describe(short[:1])} has {needed[short[0]]} parameter(s) to learn, "
+            f"but is observed in only {counts[short[0]]} row(s)"
+        )
+    return is_complete
+
+
+def filled(network: GaussianNetwork, data: Data) -> Data:
+    """Means in missing cells. A latent node follows what its neighbours share, scaled as its noise."""
+    is_seen, random = ~np.isnan(data), np.random.default_rng(0)
+    means = np.where(is_seen, data, 0).sum(0, dtype=float) / np.maximum(is_seen.sum(0), 1)
+    result = np.where(is_seen, data, means)
+    scores = (result - means) / np.where((spread := result.std(0)) > 0, spread, 1)
+    intercepts, coefficients, variances = network.precise_parameters
+    ends = network.graph.parents, network.graph.children
+    links = csr_array((coefficients + (coefficients == 0), ends), (network.graph.size,) * 2)
+    links = (links + links.T).tocsr()
+    for node in np.flatnonzero(~is_seen.any(0)):
+        own = slice(*links.indptr[node : node + 2])
+        near, guess = scores[:, links.indices[own]], random.normal(size=len(scores))
+        shared = near @ (near.T @ (near @ (links.data[own] + random.normal(size=near.shape[1]) / 2)))
+        guess = guess / 2 + shared / (shared.std() or 1)
+        result[:, node] = intercepts[node] + np.sqrt(variances[node] or 1) * guess
+    return result

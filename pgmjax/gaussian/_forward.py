@@ -43,8 +43,6 @@ def weighted_draw(
     parameters: Parameters, edges: Edges, generations: Generations, seeds: Seeds, bounds: Bounds
 ) -> tuple[PerNode, Float[Array, " lanes"]]:
     """Also each draw's log likelihood: the density of the values, or 0 outside an interval."""
-    values = draw(
-        parameters, edges, generations, seeds, jnp.where(bounds.is_point, bounds.low, jnp.nan)[:, None]
-    )
+    values = draw(parameters, edges, generations, seeds, bounds.points)
     log_weights = log_density(parameters, edges, values, bounds.is_point[:, None])
     return values, jnp.where(bounds.hold(values), log_weights, -jnp.inf)

@@ -88,8 +88,7 @@ def _gibbs(
     bounds = Bounds(*(jnp.where(code > 0, 0, jnp.where(is_exact, parameters.intercepts, x)) for x in bounds))
 
     start_key, key = jax.random.split(key)
-    held = jnp.where(bounds.is_point, bounds.low, jnp.nan)[:, None]
-    start = draw(parameters, edges, generations, seeds(start_key, (chains,)).T, held)
+    start = draw(parameters, edges, generations, seeds(start_key, (chains,)).T, bounds.points)
     start = jnp.clip(start, bounds.low[:, None], bounds.high[:, None])
     scale = jnp.where(is_exact, 0, lax.rsqrt(parameters.variances))
     sampler = _Sampler(parameters, edges, turns, bounds, scale, truncates)

@@ -32,13 +32,19 @@ class Question(NamedTuple):
     given: Int[Stored, " given"]  # padded with positions past the last node
 
 
-def compiled(*static: str, wide: bool = True) -> Callable[[Callable[..., Any]], Batched]:
+def _usable(parameters: Parameters, links: Wiring | Edges) -> tuple[Parameters, Code]:
+    return usable(parameters, links.edges if isinstance(links, Wiring) else links)
+
+
+def compiled(
+    *static: str, wide: bool = True, check: Callable[..., Any] = _usable
+) -> Callable[[Callable[..., Any]], Batched]:
     """For a function of a model's parts and tables, which returns an answer, a code and shared results."""
 
     def decorate(function: Callable[..., Any]) -> Batched:
         def validating(model: tuple[Any, ...], *tables: Array, **options: Any) -> tuple[Any, Any]:
             parameters, links, *rest = lax.optimization_barrier(model)  # XLA folds constants very slowly
-            parameters, fault = usable(parameters, links.edges if isinstance(links, Wiring) else links)
+            parameters, fault = check(parameters, links)
             answer, code, *shared = function(parameters, links, *rest, *tables, **options)
             return (answer, jnp.maximum(code, fault)), shared
 

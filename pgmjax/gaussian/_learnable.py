@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._errors import InputError
 from .._learnable import Fixed, Free, Learn
 from .._xla import add_at
+from ._equations import Parameters
 from ._graph import Graph
 from ._names import Names, listed
 from ._network import GaussianNetwork
@@ -43,6 +44,11 @@ class Chosen(NamedTuple):
     @property
     def places(self) -> tuple[Int[np.ndarray, " chosen"], ...]:
         return tuple(np.flatnonzero(mask).astype(np.int32) for mask in self)
+
+    def counts(self, graph: Graph) -> Int[np.ndarray, " nodes"]:
+        """How many parameters each node has to learn."""
+        slopes = np.bincount(graph.children, self.coefficients, graph.size).astype(int)
+        return slopes + self.intercepts + self.variances
 
     def without_exact(self, network: GaussianNetwork) -> "Chosen":
         """Any step in the parameters of a node of variance 0 would contradict its observations."""
@@ -93,6 +99,20 @@ class Units(NamedTuple):
     coefficients: Float[Array | np.ndarray, " edges"]
     pivots: Float[Array | np.ndarray, " edges"]  # the parent's value that a change of slope turns about
 
+    @classmethod
+    def of(
+        cls,
+        data: np.ndarray,
+        noise: np.ndarray,
+        parents: np.ndarray,
+        children: np.ndarray,
+        has_intercept: np.ndarray,
+    ) -> Self:
+        """From each node's deviation, and each edge's ends and whether its child's intercept is learned."""
+        means = data.mean(0)[parents]
+        spread = np.sqrt(data.var(0)[parents] + (means * ~has_intercept) ** 2)
+        return cls(noise, noise[children] / np.where(spread > 0, spread, 1), means * has_intercept)
+
 
 class NetworkFrom(Fixed):
     network: GaussianNetwork
@@ -113,14 +133,16 @@ class NetworkFrom(Fixed):
 
 @eqx.filter_jit
 def _changed(rest: NetworkFrom, changes: Changes) -> GaussianNetwork:
-    network = rest.network
-    shift, slope, logs = changes.spread(jax.tree.leaves(network), rest.chosen)
-    if rest.units:
-        slope *= rest.units.coefficients
-        turned = add_at(len(shift), network.graph.edges.children, slope * rest.units.pivots)
-        shift = shift * rest.units.intercepts - turned
-    return network.with_parameters(
-        intercepts=network.intercepts + shift,
-        coefficients=network.coefficients + slope,
-        variances=scaled_variances(network.variances, logs),
-    )
+    network, before = rest.network, jax.tree.leaves(rest.network)
+    after = moved(before, changes.spread(before, rest.chosen), network.graph.edges.children, rest.units)
+    return network.with_parameters(**after._asdict())
+
+
+def moved(
+    parameters: Sequence[Array], changes: Sequence[Array], children: Any, units: Units | None
+) -> Parameters:
+    (intercepts, coefficients, variances), (shift, slope, logs) = parameters, changes
+    if units:
+        slope *= units.coefficients
+        shift = shift * units.intercepts - add_at(len(shift), children, slope * units.pivots)
+    return Parameters(intercepts + shift, coefficients + slope, scaled_variances(variances, logs))

@@ -113,10 +113,8 @@ class GaussianNetwork(Module):
     @classmethod
     def load(cls, path: FilePath) -> "GaussianNetwork":
         """Reads pgmpy's JSON."""
-        try:
+        with _json.naming(path):
             return cls(_json.read_nodes(path))
-        except InputError as error:
-            raise error if str(error).startswith(str(path)) else InputError(f"{path}: {error}") from None
 
     def save(self, path: FilePath) -> None:
         """Writes pgmpy's JSON, with every digit."""

@@ -1,0 +1,1 @@
+"""Bayesian networks of discrete nodes and conditional linear Gaussian ones."""

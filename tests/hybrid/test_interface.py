@@ -1,0 +1,145 @@
+"""Files, tables, mistakes and fitting."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.mixture import GaussianMixture
+
+import pgmjax as pj
+from tests.hybrid.reference import orchard
+from tests.public import public
+
+KEY = jax.random.key(0)
+SAVED = Path(__file__).parent / "saved" / "orchard.json"
+COIN, NORMAL = pj.Discrete({"a": 0.5, "b": 0.5}), pj.Linear(variance=1.0)
+
+
+def test_a_released_file_opens_and_saving_keeps_every_digit(tmp_path):
+    assert pj.HybridNetwork.load(SAVED).nodes == orchard().nodes == pj.HybridNetwork(orchard().nodes).nodes
+    orchard().save(tmp_path / "again.json")
+    assert pj.HybridNetwork.load(tmp_path / "again.json").nodes == orchard().nodes
+    with pytest.raises(pj.InputError, match=r"orchard.json.*HybridNetwork.load"):
+        pj.GaussianNetwork.load(SAVED)
+
+
+def test_sangiovese_is_saved_as_it_was_read(tmp_path):
+    path = public("gaussian/sangiovese.json")
+    pj.HybridNetwork.load(path).save(tmp_path / "again.json")
+    before, after = (json.loads(x.read_text("utf-8")) for x in (path, tmp_path / "again.json"))
+    assert before["cpds"] == after["cpds"] and sorted(before["arcs"]) == sorted(after["arcs"])
+
+
+def test_every_kind_of_table_gives_the_same_rows():
+    net = orchard()
+    columns = {"Season": ["wet", None, "dry"], "Pests": [5, 2, None], "Price": [1.0, None, 4.0]}
+    nan = np.nan
+    expected = net.log_prob([[1, nan, 5, nan, 1], [nan, nan, 2, nan, nan], [4, nan, nan, nan, 0]])
+    frame = pd.DataFrame(columns)
+    for table in (
+        columns,
+        frame,
+        frame.convert_dtypes(),
+        frame.astype({"Season": "category"}),
+        pl.DataFrame(columns),
+        pa.table(columns),
+    ):
+        np.testing.assert_array_equal(net.log_prob(table), expected)
+    assert net.log_prob({"Season": "dry", "Pests": 5}) == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ({"D": COIN}, "needs a discrete node and a continuous one"),
+        (
+            {"D": pj.Discrete({"a": 0.5, "b": 0.6}), "X": NORMAL},
+            "probabilities of 'D' must be at least 0, and sum",
+        ),
+        ({"D": COIN, "X": pj.Linear(variance=0)}, "variances of 'X' must be finite and positive"),
+        ({"D": COIN, "X": pj.Linear(0, {"D": 1}, variance=1)}, "'D' is the wrong kind of parent of 'X'"),
+        ({"D": pj.Cases("X", {0: COIN}), "X": NORMAL}, "cannot have the continuous parent 'X'"),
+        ({"D": COIN, "X": pj.Cases("D", {"a": NORMAL})}, "no node for 'X' given D = 'b'"),
+        (
+            {"D": COIN, "X": pj.Cases("D", {"a": NORMAL, "B": NORMAL})},
+            "state of 'D': 'B'; the nearest name is 'b'",
+        ),
+        ({"D": COIN, "X": pj.Cases("D", {"a": NORMAL, "b": COIN})}, "of one of those kinds"),
+        ({"D": pj.Cases("D", {"a": COIN, "b": COIN}), "X": NORMAL}, "cycle"),
+        ({"D": pj.Discrete({"07": 0.5, "7": 0.5}), "X": NORMAL}, "read as the same"),
+    ],
+)
+def test_a_wrong_network_is_named(nodes, message):
+    with pytest.raises(pj.InputError, match=message):
+        pj.HybridNetwork(nodes)
+
+
+def test_wrong_evidence_is_named():
+    net = orchard()
+    for evidence, message in (
+        ({"Season": "Wet"}, "the nearest name is 'wet'"),
+        ({"Pests": 1}, "'Pests' is not the number of any of its states"),
+        ({"Season": "dry", "Pests": 5}, "probability 0"),
+        ({"Rain": np.inf}, "'Rain' is infinite"),
+    ):
+        with pytest.raises(pj.InputError, match=message):
+            net.marginals(evidence)
+    assert net.marginals({"Season": "dry", "Pests": 5}, throw=False).status == pj.Status.infeasible
+    with pytest.raises(pj.SolveError, match="no draw agrees"):
+        net.likelihood_weighting(KEY, 20_000, {"Season": "dry", "Pests": 5})
+
+
+def test_complete_rows_fit_by_counts_and_least_squares():
+    net = orchard()
+    frame = net.table(net.sample(KEY, 3000))
+    blank = pj.HybridNetwork.from_edges(net.edges, net.states, net.names)
+    with pytest.warns(pj.ProgramWarning, match="1 case.*'Crop' given Season = 'dry', Pests = 5"):
+        result = pj.fit(blank, frame)
+    nodes, wet = result.model.nodes, frame[frame["Season"] == "wet"]
+    assert nodes["Pests"].nodes["wet"].probabilities == pytest.approx(
+        wet["Pests"].value_counts(normalize=True).to_dict()
+    )
+    for case, rows in (("wet", 2), wet[wet["Pests"] == 2]), (("dry", 5), frame):
+        rain, crop = (rows[name].to_numpy(float) for name in ("Rain", "Crop"))
+        line, found = np.polyfit(rain, crop, 1), nodes["Crop"].nodes[case]
+        assert [found.parents["Rain"], found.intercept] == pytest.approx(line)
+        assert found.variance == pytest.approx(np.var(crop - np.polyval(line, rain)))
+    assert result.losses[0] == pytest.approx(-float(result.model.log_prob(frame).mean()), 1e-5)
+    only = pj.fit(net, frame, learn={"probabilities": ["Season"]}).model.nodes
+    assert [name for name in only if only[name] != net.nodes[name]] == ["Season"]
+
+
+@pytest.mark.slow
+def test_a_latent_node_fits_as_a_gaussian_mixture():
+    random = np.random.default_rng(0)
+    cluster = random.choice(3, 1500, p=[0.2, 0.3, 0.5])
+    x = random.normal(np.array([0, 4, 8])[cluster])
+    points = np.stack([x, random.normal(np.array([1, -1, 0.5])[cluster] * x)], 1) + 100
+    blank = pj.HybridNetwork.from_edges([("K", "X"), ("K", "Y"), ("X", "Y")], {"K": list("abc")})
+    result = pj.fit(blank, {"K": np.nan, "X": points[:, 0], "Y": points[:, 1]})
+    peer = GaussianMixture(3, tol=1e-9, reg_covar=0, max_iter=1000, random_state=0).fit(points)
+    assert result.status == pj.Status.converged and result.losses.min() == pytest.approx(
+        -peer.score(points), abs=1e-5
+    )
+    np.testing.assert_allclose(np.sort(result.model.probabilities), np.sort(peer.weights_), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_rows_with_gaps_fit_at_least_as_well_as_the_truth():
+    net = orchard()
+    frame = net.table(net.sample(KEY, 1000))
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.2)
+    result = pj.fit(pj.HybridNetwork.from_edges(net.edges, net.states, net.names), frame, tolerance=1e-6)
+    assert 0 < result.model.log_prob(frame).mean() - net.log_prob(frame).mean() < 0.03
+
+
+def test_any_step_leaves_a_valid_network():
+    params, rest = pj.partition(orchard())
+    random = np.random.default_rng(0)
+    moved = pj.combine(jax.tree.map(lambda leaf: leaf + 50 * random.normal(size=leaf.shape), params), rest)
+    assert pj.HybridNetwork(moved.nodes).probabilities.sum() == pytest.approx(3)
