@@ -30,7 +30,8 @@ def test_examples_run_and_their_solutions_are_certified(path):
     names = {}
     for code in examples(path):
         exec(compile(code, str(path), "exec"), names)
-    assert path.stem in ("gaussian", "lifted") or names["solution"].gap <= 1e-4  # those assert their answers
+    assert any("assert " in code for code in examples(path)) or "solution" in names
+    assert "solution" not in names or names["solution"].gap <= 1e-4
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -73,8 +73,8 @@ def _parser() -> argparse.ArgumentParser:
         "psl", help="run a PSL program, with the flags of PSL 2.3 or 2.4", allow_abbrev=False
     )
     add_psl_flags(psl)
-    query = commands.add_parser("query", help="fill a table's empty cells from a Gaussian network")
-    query.add_argument("network", type=Path, help="a Gaussian network in pgmpy's JSON")
+    query = commands.add_parser("query", help="fill a table's empty cells from a Gaussian or hybrid network")
+    query.add_argument("network", type=Path, help="a network in pgmpy's JSON")
     query.add_argument("rows", type=Path, help="a CSV file whose header names nodes")
     query.add_argument(
         "-o", "--output", type=Path, help="where to write the result; standard output by default"

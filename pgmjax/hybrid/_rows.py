@@ -23,6 +23,8 @@ MOST_CELLS = 2**27
 """Joint states times the numbers kept for each."""
 SPREAD = 4
 """The rows of a group differ by up to this factor in their states, and each costs as much as the worst."""
+FEWEST_TO_GROUP = 2**20
+"""Rows times states times nodes. Each group is compiled on its own."""
 
 
 class HybridRows(Module):
@@ -76,7 +78,8 @@ def as_hybrid_rows(structure: Structure, table: Table, dtype: np.dtype) -> Hybri
         is_missing, is_complete = gaps[:, structure.discrete], not gaps[:, structure.continuous].any()
     logs = is_missing @ np.log(structure.sizes)
     check_size(_count(structure, is_missing[logs.argmax()]) if len(logs) else 1, len(structure.names))
-    groups = np.ceil(logs / math.log(SPREAD) - 1e-9)
+    is_worth_groups = len(logs) * math.exp(logs.max(initial=0)) * len(structure.names) > FEWEST_TO_GROUP
+    groups = np.ceil(logs / math.log(SPREAD) - 1e-9) * is_worth_groups
     members = [np.flatnonzero(groups == group).astype(np.int32) for group in np.unique(groups)]
     counts = tuple(_count(structure, is_missing[rows[logs[rows].argmax()]]) for rows in members) or (1,)
     return HybridRows._assembled(

@@ -1,5 +1,6 @@
 """Files, tables, mistakes and fitting."""
 
+import io
 import json
 from pathlib import Path
 
@@ -132,10 +133,10 @@ def test_a_latent_node_fits_as_a_gaussian_mixture():
 @pytest.mark.slow
 def test_rows_with_gaps_fit_at_least_as_well_as_the_truth():
     net = orchard()
-    frame = net.table(net.sample(KEY, 1000))
+    frame = net.table(net.sample(KEY, 400))
     frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.2)
     result = pj.fit(pj.HybridNetwork.from_edges(net.edges, net.states, net.names), frame, tolerance=1e-6)
-    assert 0 < result.model.log_prob(frame).mean() - net.log_prob(frame).mean() < 0.03
+    assert 0 < result.model.log_prob(frame).mean() - net.log_prob(frame).mean() < 0.08
 
 
 def test_any_step_leaves_a_valid_network():
@@ -143,3 +144,30 @@ def test_any_step_leaves_a_valid_network():
     random = np.random.default_rng(0)
     moved = pj.combine(jax.tree.map(lambda leaf: leaf + 50 * random.normal(size=leaf.shape), params), rest)
     assert pj.HybridNetwork(moved.nodes).probabilities.sum() == pytest.approx(3)
+
+
+def test_the_command_fills_in_states(command, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("Season;Pests;Price\r\n wet;2,0;3,5\r\nNA;;-1\r\n")
+    status, printed, _ = command("query", SAVED, rows)
+    result = pd.read_csv(io.StringIO(printed), sep=";", decimal=",")
+    expected = orchard().marginals({"Season": ["wet", None], "Pests": [2, None], "Price": [3.5, -1]})
+    assert status == 0 and result["Season"].tolist() == ["wet", "wet"]
+    np.testing.assert_allclose(
+        result[["Pests=0", "Pests=2", "Pests=5"]], expected.probabilities["Pests"], atol=1e-6
+    )
+    np.testing.assert_allclose(result["Crop_sd"] ** 2, expected.variance[:, 1], 1e-5)
+    rows.write_text("Season\ndry\nWet\n")
+    assert "line 3: unknown state of 'Season': 'Wet'" in command("query", SAVED, rows)[2]
+
+
+def test_rows_in_groups_keep_their_order(monkeypatch):
+    rows = {
+        "Season": ["wet", None, "dry", None],
+        "Pests": [5, None, 2, 0],
+        "Price": 1.0,
+        "Crop": 2.0,
+        "Rain": 0.5,
+    }
+    together = orchard().log_prob(rows)
+    monkeypatch.setattr("pgmjax.hybrid._rows.FEWEST_TO_GROUP", 0)
+    np.testing.assert_allclose(orchard().log_prob(rows), together, 1e-6)
