@@ -73,6 +73,18 @@ def time_in_turn(*calls: Callable[[], object], rounds: int = 15, pause: float = 
     return [statistics.median(seconds[1:]) for seconds in times]
 
 
+def first_and_warm(call: Callable[[], object], rounds: int = 3) -> tuple[float, float]:
+    """The seconds of the first call, and the median of later ones, each until its arrays are ready."""
+    import jax
+
+    times = []
+    for _ in range(rounds + 1):
+        started = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - started)
+    return times[0], statistics.median(times[1:])
+
+
 def print_table(header: str, rows: list[list[object]]) -> None:
     columns = header.split(" | ")
     for cells in columns, ["---"] + ["--:"] * (len(columns) - 1), *rows:

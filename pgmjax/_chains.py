@@ -1,7 +1,9 @@
 """Markov chains side by side: warmed up until they agree, then thinned until their draws are independent."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -21,6 +23,8 @@ BATCHES = 4
 SHORTEST_BATCH = 4
 AGREEMENT = 0.2
 """The share of a variable's variance that may lie between batches: one spans five autocorrelation times."""
+CONSERVED = 0.01
+"""A mean of scores with less than this share of the usual variance is held by an equality."""
 THINNING = 0.6
 """Draws are this many autocorrelation times of the slowest variable apart, so each is worth about half."""
 FEWEST_DRAWS = 4
@@ -91,7 +95,7 @@ class Settings:
         if self.chains is not None:
             check_count(self.chains, "the number of chains", 2)
         if self.max_sweeps is not None:
-            check_count(self.max_sweeps, "max_sweeps", BATCHES * SHORTEST_BATCH)
+            check_count(self.max_sweeps, "max_sweeps")
 
     def for_sweeps_of(self, entries: int) -> tuple[int, int, np.int32]:
         """The chains, their length and the most sweeps. Small models get more of both, for little time."""
@@ -106,6 +110,7 @@ class Kernel(NamedTuple):
         [Any, Seeds, Array, Bool[Array, ""]], Any
     ]  # of a state, seeds, its number, and if to tune
     values: Callable[[Any], Float[Array, "n chains"]]
+    is_held: Bool[Array, " n"]
 
 
 def run_chains(
@@ -114,56 +119,79 @@ def run_chains(
     """Also the slowest variable. The first sweep must scatter the chains, or they would agree too soon."""
     size, chains = kernel.values(state).shape
     own_seeds = seeds(key, (chains,)).T
-    zeros = jnp.zeros_like(kernel.values(state))
+    first = kernel.values(state)
+    zeros = jnp.zeros((size + 2, chains), first.dtype)
 
     # One loop serves both phases, so that the sweep is compiled once.
-    def sweep(number: Array, carry: tuple[Any, Array, Array], run: _Run) -> tuple[Any, Array, Array]:
+    def sweep(run: _Run, number: Array, carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
         state = kernel.sweep(carry[0], stream(own_seeds, number), number, run.thinning == 0)
-        deviation = kernel.values(state) - run.window.centre[:, None]
+        deviation = run.window.deviations(kernel.values(state))
         return state, carry[1] + deviation, carry[2] + deviation**2
 
     def batch(run: _Run) -> _Run:
         end = run.sweeps + jnp.where(run.thinning > 0, run.thinning, run.batch_length)
-        state, sums, squares = lax.fori_loop(
-            run.sweeps, end, lambda *x: sweep(*x, run), (run.state, zeros, zeros)
-        )
+        state, sums, squares = lax.fori_loop(run.sweeps, end, partial(sweep, run), (run.state, zeros, zeros))
         values, window = (
             kernel.values(state),
             run.window.plus(sums / run.batch_length, squares / run.batch_length),
         )
         draws = lax.dynamic_update_index_in_dim(run.draws, values.T.astype(dtype), run.kept, 1)
         run = run._replace(state=state, sweeps=end, draws=draws, kept=run.kept + (run.thinning > 0))
-        return _reviewed(run._replace(window=window), values, max_sweeps)
+        return _reviewed(run._replace(window=window), values, kernel.is_held, max_sweeps)
 
     zero, draws = jnp.int32(0), jnp.zeros((chains, length, size), dtype)
-    window = _Window.about(kernel.values(state))
+    window = _Window.at(first, first[:, 0], 0 * first[:, 0])
     run = _Run(state, zero, zero + SHORTEST_BATCH, window, zero, zero, zero, zero, draws, zero)
     run = lax.while_loop(lambda run: run.kept < length, batch, run)
     return Chains(run.draws, run.warm_up, run.thinning, run.status), run.slowest
 
 
 class _Window(NamedTuple):
-    """Sums over its batches, of averages over the chains. They are taken about a centre, lest they cancel."""
+    """Sums over its batches, of averages over the chains.
 
-    centre: Float[Array, " n"]
-    means: Float[Array, " n"]
-    squared_means: Float[Array, " n"]
-    squares: Float[Array, " n"]
+    It watches each variable, and then the mean and the mean square of their standard scores. Those two show
+    what passes quickly from one variable to the next, but is slow to fade.
+    """
+
+    location: Float[Array, " n"]
+    inverse_scale: Float[Array, " n"]
+    centre: Float[Array, " n+2"]  # the sums are taken about it, lest they cancel
+    means: Float[Array, " n+2"]
+    squared_means: Float[Array, " n+2"]
+    squares: Float[Array, " n+2"]
     batches: Int[Array, ""]
 
     @staticmethod
-    def about(values: Float[Array, "n chains"]) -> "_Window":
-        return _Window(values[:, 0], *jnp.zeros((3, len(values)), values.dtype), jnp.int32(0))
+    def at(values: Float[Array, "n chains"], location: Array, inverse_scale: Array) -> "_Window":
+        zeros = jnp.zeros(len(values) + 2, values.dtype)
+        window = _Window(location, inverse_scale, zeros, zeros, zeros, zeros, jnp.int32(0))
+        return window._replace(centre=window.deviations(values).mean(1))
 
-    def plus(self, means: Float[Array, "n chains"], squares: Float[Array, "n chains"]) -> "_Window":
-        sums = (
-            total + part.mean(1) for total, part in zip(self[1:4], (means, means**2, squares), strict=True)
+    def next(self, values: Float[Array, "n chains"]) -> "_Window":
+        mean, variance = (self.centre + self.means / BATCHES)[:-2], self._spread(self.squares)[:-2]
+        return _Window.at(values, mean, jnp.where(variance > 0, lax.rsqrt(variance), 0))
+
+    def deviations(self, values: Float[Array, "n chains"]) -> Float[Array, "n+2 chains"]:
+        scores = (values - self.location[:, None]) * self.inverse_scale[:, None]
+        overall = jnp.stack([scores.sum(0), (scores**2).sum(0)]) / max(len(values), 1)
+        return jnp.concatenate([values, overall]) - self.centre[:, None]
+
+    def plus(self, means: Float[Array, "n+2 chains"], squares: Float[Array, "n+2 chains"]) -> "_Window":
+        return self._replace(
+            means=self.means + means.mean(1),
+            squared_means=self.squared_means + (means**2).mean(1),
+            squares=self.squares + squares.mean(1),
+            batches=self.batches + 1,
         )
-        return _Window(self.centre, *sums, self.batches + 1)  # pyright: ignore[reportCallIssue]
 
-    def share_between(self) -> Float[Array, " n"]:
-        between, whole = (part - self.means**2 / BATCHES for part in (self.squared_means, self.squares))
-        return jnp.where(whole == 0, 0, between / whole)
+    def share_between(self) -> Float[Array, " n+2"]:
+        """Of the variance. It is 1 for what has not moved at all."""
+        between, whole = self._spread(self.squared_means), self._spread(self.squares)
+        whole = whole.at[-2:].add(CONSERVED / len(whole))
+        return jnp.where(whole <= 0, 1, between / whole)
+
+    def _spread(self, squares: Array) -> Array:
+        return squares / BATCHES - (self.means / BATCHES) ** 2
 
 
 class _Run(NamedTuple):
@@ -179,20 +207,20 @@ class _Run(NamedTuple):
     kept: Int[Array, ""]
 
 
-def _reviewed(run: _Run, values: Float[Array, "n chains"], max_sweeps: Array) -> _Run:
+def _reviewed(run: _Run, values: Float[Array, "n chains"], is_held: Array, max_sweeps: Array) -> _Run:
     """After a whole window, the warm-up ends or doubles."""
-    shares = jnp.append(run.window.share_between(), 0)
+    shares = jnp.where(jnp.pad(is_held, (0, 2)), 0, run.window.share_between())
     share, is_due = shares.max(), (run.window.batches == BATCHES) & (run.thinning == 0)
     agree = share <= AGREEMENT
     gives_up = jnp.isnan(share) | (run.sweeps + 2 * BATCHES * run.batch_length > max_sweeps)
     thinning = jnp.maximum(jnp.ceil(THINNING * share * run.batch_length), 1).astype(np.int32)
     changes = {
         "batch_length": 2 * run.batch_length,
-        "window": _Window.about(values),
+        "window": run.window.next(values),
         "warm_up": run.sweeps,
         "thinning": jnp.where(agree, thinning, gives_up),
         "status": jnp.where(agree, Status.converged, Status.out_of_steps).astype(np.int32),
-        "slowest": shares.argmax().astype(np.int32),
+        "slowest": shares.at[-2:].set(0).argmax().astype(np.int32),
     }
     current = {name: getattr(run, name) for name in changes}
     return run._replace(**jax.tree.map(lambda new, old: jnp.where(is_due, new, old), changes, current))
@@ -207,7 +235,9 @@ def _moments(draws: Float[Array, "*batch chains length n"]) -> tuple[Array, Arra
 def _diagnosed(statistic: Callable[[Array], Array], draws: Array, if_held: int) -> Float[Array, "*batch n"]:
     """A statistic of the chains' halves, for some variables at a time, which bounds its memory."""
     *batch, chains, length, size = draws.shape
-    halves = jnp.moveaxis(draws[..., : length // 2 * 2, :], -1, -3).reshape(-1, 2 * chains, length // 2)
+    halves = jnp.moveaxis(draws[..., : length // 2 * 2, :], -1, -3).reshape(
+        math.prod(batch) * size, 2 * chains, length // 2
+    )
 
     def each(halves: Float[Array, "halves length"]) -> Array:
         deviations = halves - halves[0, 0]

@@ -89,7 +89,7 @@ def fit(
         return _fit_lifted(model, data, optimizer, learn, regularization, stopping)
     if by_likelihood and isinstance(model, GaussianNetwork):
         return _fit_network(Sample(model, data, learn), optimizer or LBFGS, regularization, stopping)
-    if by_likelihood:
+    if by_likelihood and isinstance(model, HybridNetwork):
         return _fit_network(HybridSample(model, data, learn), optimizer or LBFGS, regularization, stopping)
     if isinstance(model, HybridNetwork) and hasattr(data, "columns"):
         data = as_hybrid_rows(model.structure, data, model.variances.dtype)

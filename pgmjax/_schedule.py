@@ -81,13 +81,15 @@ class Tape(eqx.Module):
         width = width or width_for(matrix.nnz, len(firsts) - 1)
         item = np.repeat(np.arange(len(matrix.indptr) - 1, dtype=np.int32), np.diff(matrix.indptr))
         columns = item, matrix.indices.astype(np.int32, copy=False), matrix.data.astype(dtype)
-        return cls(matrix.indptr[firsts].astype(np.int32), *(np.pad(x, (0, width)) for x in columns), width)
+        return cls(
+            matrix.indptr[firsts].astype(np.int32), *(np.pad(x, (0, width)) for x in columns), width=width
+        )
 
     @classmethod
     def room(cls, steps: int, entries: int, dtype: DTypeLike, width: int) -> Self:
         """The shapes of a tape of at most these sizes."""
         columns = (jax.ShapeDtypeStruct((entries + width,), kind) for kind in (np.int32, np.int32, dtype))
-        return cls(jax.ShapeDtypeStruct((steps + 1,), np.int32), *columns, width)
+        return cls(jax.ShapeDtypeStruct((steps + 1,), np.int32), *columns, width=width)
 
     def fold(self, step: Array, body: Callable[[State, Array, Array, Array], State], state: State) -> State:
         """`body(state, item, row, coefficient)` on each slab. Padding has the coefficient 0."""

@@ -100,3 +100,11 @@ def test_a_function_stands_in_for_a_configs_java(tmp_path):
 def test_mistakes_are_named(rule, function, message):
     with pytest.raises(pj.InputError, match=message):
         pj.Program(rule).ground(functions={"F": function}, targets={"P": ["a", "b"]})
+
+
+@pytest.mark.parametrize("types", [int, {"P": [int], "Is": [int, int]}])
+def test_a_constant_has_its_declared_type(types):
+    grounding = pj.Program("1: P(X) = Is(X, '7')").ground(
+        functions={"Is": np.equal}, targets={"P": [7, 8]}, types=types
+    )
+    assert grounding.summary([1, 0]).energy[0] == 0

@@ -58,6 +58,10 @@ CASES = {
     "inequalities that make an equality": (
         {"inequalities": ([[1, -1, 0], [-1, 1, 0]], [0, 0])}, None, 2, lambda a, c: (a, a, c)
     ),
+    "an inequality that an equality implies, but for rounding": (
+        {"equalities": ([[1, 2, 3]], [3]), "inequalities": ([[0.1, 0.2, 0.3]], [0.3])},
+        None, 2, lambda a, b: (a, b, 1 - (a + 2 * b) / 3),
+    ),
     "a sum that leaves no room": ({"inequalities": ([[1, 1, 0]], [0])}, None, 1, lambda c: (0 * c, 0 * c, c)),
     "evidence in a simplex": (
         {"equalities": ([[1, 1, 1]], [1])}, [np.nan, 0.25, np.nan], 1, lambda a: (a, 0 * a + 0.25, 0.75 - a)
@@ -72,7 +76,7 @@ def test_moments_match_quadrature(name):
     is_inside = ((points >= 0) & (points <= 1)).all(1)
     if "inequalities" in hard:
         rows, bounds = hard["inequalities"]
-        is_inside &= (points @ np.transpose(rows) <= bounds).all(1)
+        is_inside &= (points @ np.transpose(rows) <= np.add(bounds, 1e-12)).all(1)
     energy = np.maximum(points @ MATRIX.T + OFFSETS, 0) ** (1 + SQUARED) @ WEIGHTS
     chains = mrf.gibbs(KEY, COUNT, evidence)
     assert_moments(chains, points, is_inside * np.exp(-energy))
@@ -83,6 +87,20 @@ def test_a_long_sum_is_a_dirichlet():
     mrf = pj.HingeMRF.from_arrays(eye_array(1, 30), [0], [20], equalities=(np.ones((1, 30)), [1]))
     points = np.random.default_rng(0).dirichlet(np.ones(30), 400_000)
     assert_moments(mrf.gibbs(KEY, 4000), points, np.exp(-20 * points[:, 0]))
+
+
+def test_a_long_budget_reaches_its_spread():
+    mrf = pj.HingeMRF.from_arrays(eye_array(1, 300), [0], [0], inequalities=(np.ones((1, 300)), [1]))
+    assert mrf.gibbs(KEY, 1000).variance.mean() == pytest.approx(300 / 301**2 / 302, rel=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:.*in no ground rule")
+@pytest.mark.parametrize("targets", [[], ["a"]])
+def test_a_model_without_ground_rules(targets):
+    mrf = pj.Program("1: A(X) -> B(X)").ground(observations={"A": []}, targets={"B": targets}).mrf
+    chains = mrf.gibbs(KEY, 1000)
+    np.testing.assert_allclose([chains.mean, chains.r_hat / 2], np.full((2, len(targets)), 0.5), atol=0.04)
+    assert pj.round_state(mrf).value.tolist() == [False] * len(targets)
 
 
 def test_doubly_stochastic_matrices():
@@ -125,7 +143,7 @@ def test_shapes_transforms_and_batches(precision):
     traced = jax.jit(lambda mrf, key: mrf.sample(key, (1000,)))(mrf, jax.random.key(1))
     np.testing.assert_allclose(traced.mean(0), draws.mean((0, 1)), atol=0.05)
     both = mrf.with_weights(np.stack([WEIGHTS, 0 * WEIGHTS])).sample(KEY, 1000)
-    assert both.shape == (1000, 2, 3)
+    assert both.shape == (1000, 2, 3) and abs(np.corrcoef(both[:, :, 0].T)[0, 1]) < 0.15
     np.testing.assert_allclose(both.mean(0), [draws.mean((0, 1)), [1 / 3] * 3], atol=0.05)
 
 

@@ -49,6 +49,8 @@ class Destinations(NamedTuple):
         if folder and Path(folder).exists() and not Path(folder).is_dir():
             raise InputError(f"the output folder {folder} is a file")
         ground_rules = (options.text(f"{GROUND_RULES}.path") or "") if options.flag(GROUND_RULES) else None
+        if ground_rules and ground_rules == flags.satisfaction:
+            raise InputError(f"--groundrules and --satisfaction both name {ground_rules}")
         return cls(wants_atoms, Path(folder) if folder else None, ground_rules, flags.satisfaction)
 
 

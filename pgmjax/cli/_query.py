@@ -77,15 +77,15 @@ def _load(path: Path) -> "tuple[GaussianNetwork | HybridNetwork, dict[int, State
 
 
 def _state_numbers(sheet: Sheet, place: int, states: "States") -> Float[np.ndarray, " rows"]:
-    spellings = Names(list(map(str, states.labels)))
-
     @cache
     def number(cell: str) -> float:
-        if cell not in spellings and cell.lower() in EMPTY:
-            return np.nan
-        if re.fullmatch(r"-?\d+[.,]0+", cell) and cell not in spellings:  # as a column with gaps is saved
-            cell = cell.rstrip("0")[:-1]
-        return states.numbers[spellings.named(cell, f"state of {states.node!r}:")]
+        if cell in states.names:
+            return states.number(cell)
+        return (
+            np.nan
+            if cell.lower() in EMPTY
+            else states.number(cell.replace(",", ".") if sheet.delimiter == ";" else cell)
+        )
 
     numbers = np.empty(len(sheet.lines))
     for row, cell in enumerate(sheet.columns[place]):

@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._chains import Chains, Settings
 from .._errors import InputError
+from .._progress import Progress
 from .._random import seeds
 from .._shapes import check_count
 from .._xla import is_traced
@@ -39,8 +40,8 @@ class Approximate(NamedTuple):
                 f"the damping must be at least 0 and below 1, and the tolerance finite and not negative; "
                 f"found {damping} and {tolerance}"
             )
-        numbers = (np.float32(x) if not is_traced(x) else x for x in (damping, tolerance))
-        settings = _beliefs.Settings(*numbers, np.int32(min(max_steps, 2**28)))  # pyright: ignore
+        numbers = (x if is_traced(x) else np.float32(x) for x in (damping, tolerance))
+        settings = _beliefs.Settings._make((*numbers, np.int32(min(max_steps, 2**28))))
         ((*moments, steps), code), _ = _beliefs.beliefs(
             (*self._model, settings), rows.values, cells=4 * self.graph.size
         )
@@ -55,7 +56,9 @@ class Approximate(NamedTuple):
             check_count(max_tries, "max_tries")
         bounds, _ = as_bounds(self.graph.names, intervals, self.parameters.variances.dtype)
         most = np.float32(max_tries or max(_rejection.DEFAULT_CELLS // self.graph.size, 100 * count))
-        (draws, probability), code = _rejection.rejection_sample(*self._model, bounds, key, most, count=count)
+        with Progress("sampling"):
+            result = _rejection.rejection_sample(*self._model, bounds, key, most, count=count)
+            (draws, probability), code = jax.block_until_ready(result)
 
         def describe(fault: Fault, node: int, _: tuple[int, ...]) -> str:
             return (
@@ -82,7 +85,9 @@ class Approximate(NamedTuple):
         bounds, truncates = as_bounds(self.graph.names, evidence, self.parameters.variances.dtype)
         chains, length, max_sweeps = settings.for_sweeps_of(2 * self.graph.size + len(self.graph.parents))
         model = *self._model, _gibbs.plan_turns(self.graph), bounds
-        result, code = _gibbs.gibbs(model, key, max_sweeps, chains=chains, length=length, truncates=truncates)
+        with Progress("sampling"):
+            run = _gibbs.gibbs(model, key, max_sweeps, chains=chains, length=length, truncates=truncates)
+            result, code = jax.block_until_ready(run)
         draws, status = self._checked(result.draws, code, throw)
         return replace(result, draws=draws) if status is None else replace(result, status=status)
 

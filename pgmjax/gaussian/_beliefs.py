@@ -54,12 +54,12 @@ def beliefs(
     precision: jnp.finfo,
 ) -> tuple[tuple[Array, Array, Array], Code]:
     def each(values: PerNode) -> tuple[tuple[PerNode, PerNode, Array], Code]:
-        network = _Network(parameters, edges, generations, values)
+        network, relax = _Network(parameters, edges, generations, values), partial(_relax, settings)
         messages, outcome = lax.custom_root(
             lambda messages: messages - network.sweep(messages)[0],
             jnp.zeros((*generations.shape, 2, values.shape[1])),
             lambda _, start: _iterate(network, settings, start),
-            lambda linear, right: lax.custom_linear_solve(linear, right, *[partial(_relax, settings)] * 2),
+            lambda linear, right: lax.custom_linear_solve(linear, right, relax, relax),
             has_aux=True,
         )
         (mean, variance), found = network.beliefs(messages)
@@ -148,7 +148,9 @@ def _iterate(
 ) -> tuple[Messages, Float[Array, "2 lanes"]]:
     """The fixed point, and each lane's steps and whether it converged. A lane stops on its own."""
 
-    def step(state: tuple[Messages, Array, Bool[Array, " lanes"], Array]) -> tuple[Array, ...]:
+    def step(
+        state: tuple[Messages, Array, Bool[Array, " lanes"], Array],
+    ) -> tuple[Messages, Array, Array, Array]:
         old, steps, _, running = state
         damping = jnp.where(steps.max() > 0, settings.damping, 0)
         new = jnp.where(running, network.sweep(old, damping)[0], old)

@@ -1,6 +1,5 @@
 """Evidence for the samplers: a value or an interval for each node."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -40,16 +39,17 @@ class Bounds(NamedTuple):
         return ((values >= self.low[:, None]) & (values <= self.high[:, None])).all(0)
 
 
-def as_bounds(
-    names: Names, evidence: Observations, dtype: np.dtype, encode: Callable[[Any], Any] = lambda row: row
-) -> tuple[Bounds, bool]:
+def is_interval(observation: Any) -> bool:
+    return isinstance(observation, tuple | list) and len(observation) == 2
+
+
+def as_bounds(names: Names, evidence: Observations, dtype: np.dtype) -> tuple[Bounds, bool]:
     """Also whether there is an interval. An end that is NaN or `None` is open."""
     named = named_columns({} if evidence is None else evidence)
-    pairs = {name: x for name, x in (named or {}).items() if isinstance(x, tuple | list) and len(x) == 2}
-    ends = []
+    pairs, ends = {name: pair for name, pair in (named or {}).items() if is_interval(pair)}, []
     for side, open_end in enumerate((-np.inf, np.inf)):
         row = evidence if named is None else {**named, **{name: pair[side] for name, pair in pairs.items()}}
-        values = in_type(as_cells(names, encode(row), dtype)[0], dtype)
+        values, _ = as_cells(names, row, np.dtype(dtype if is_traced(row) else float))
         if values.ndim > 1:
             raise InputError(
                 "this sampler takes one row of evidence, of values and pairs (low, high); for more, use "
@@ -57,4 +57,9 @@ def as_bounds(
             )
         arrays = jnp if is_traced(values) else np
         ends.append(arrays.where(arrays.isnan(values), open_end, values))
-    return Bounds(*ends), bool(pairs)
+    bounds = Bounds(*(in_type(end, dtype) for end in ends))
+    if not is_traced(ends) and len(lost := np.flatnonzero(bounds.is_point & (ends[0] < ends[1]))):
+        raise InputError(
+            f"the interval of {names.describe(lost)} is too narrow for {dtype}; set JAX_ENABLE_X64=1"
+        )
+    return bounds, bool(pairs)

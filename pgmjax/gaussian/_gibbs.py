@@ -48,8 +48,9 @@ def plan_turns(graph: Graph) -> Turns:
         equations = csr_array((np.arange(len(ends[0])), ends), (graph.size,) * 2)
         level = levels(equations.T.tocsr(), graph.size)
         order, firsts = in_turns(level, width := width_for(graph.size, level.max() + 1))
-        numberings = (x.astype(np.int32) for x in (np.pad(order, (0, width)), np.argsort(order), firsts))
-        return on_device(Turns(*numberings, Tape.of(equations[order], firsts, np.int32), width))  # pyright: ignore[reportCallIssue]
+        order, place = order.astype(np.int32), np.argsort(order).astype(np.int32)
+        tape = Tape.of(equations[order], firsts, np.int32)
+        return on_device(Turns(np.pad(order, (0, width)), place, firsts, tape, width))
 
     return graph.kept("turns", make)
 
@@ -93,7 +94,7 @@ def _gibbs(
     scale = jnp.where(is_exact, 0, lax.rsqrt(parameters.variances))
     sampler = _Sampler(parameters, edges, turns, bounds, scale, truncates)
     state = take(start, turns.order), scale[:, None] * noise(parameters, edges, start)
-    kernel = Kernel(sampler.sweep, lambda state: take(state[0], turns.place))
+    kernel = Kernel(sampler.sweep, lambda state: take(state[0], turns.place), bounds.is_point)
     result, slowest = run_chains(kernel, state, key, length, max_sweeps, dtype)
     return result, jnp.maximum(code, worst({Fault.unmixed: (result.status != 0)[None]}, slowest[None]))
 

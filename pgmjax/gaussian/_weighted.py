@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._shapes import shape_of
@@ -50,7 +52,7 @@ class WeightedDraws(eqx.Module):
 
     def sample(self, key: PRNGKeyArray, shape: int | Sequence[int] = ()) -> Float[Array, "*shape nodes"]:
         """Draws without weights, picked with replacement."""
-        return jax.random.choice(key, self.draws, shape_of(shape), p=self.weights)
+        return _rows_at(self.draws, pick(key, self.weights, shape_of(shape)))
 
     def __repr__(self) -> str:
         if is_traced(self) or self.log_weights.ndim > 1:
@@ -59,6 +61,22 @@ class WeightedDraws(eqx.Module):
         return (
             f"{type(self).__name__}({count:,} of {nodes:,} nodes, effective_size={self.effective_size:,.1f})"
         )
+
+
+@jax.jit(static_argnames="shape")
+def pick(
+    key: PRNGKeyArray, weights: Float[Array, "*batch k"], shape: tuple[int, ...]
+) -> Int[Array, "*shape"]:
+    """Components for `shape` draws from each row, in time logarithmic in their number."""
+    sums = jnp.cumsum(weights, -1)
+    levels = (1 - jax.random.uniform(key, (*shape, *weights.shape[:-1]), sums.dtype)) * sums[..., -1]
+    found = jnp.vectorize(jnp.searchsorted, signature="(k),()->()")(sums, levels)
+    return jnp.minimum(found, weights.shape[-1] - 1).astype(np.int32)
+
+
+@partial(jnp.vectorize, signature="(k,n),()->(n)")
+def _rows_at(draws: Array, place: Array) -> Array:
+    return draws[place]
 
 
 @jax.jit

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
+from jax import ShapeDtypeStruct
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
@@ -34,13 +34,19 @@ class Choices(eqx.Module):
 
 
 def plan_choices(terms: TermArrays, offsets: Any, targets: int) -> Choices:
+    def tape(entries: int) -> Tape:
+        return Tape.room(targets, entries, offsets.dtype, width_for(entries, TYPICAL_LEVELS))
+
     def room() -> Choices:
-        shapes = [((targets,), np.int32)] * 2 + [((targets,), bool), (offsets.shape, bool), ((), np.int32)]
-        tapes = (
-            Tape.room(targets, size, offsets.dtype, width_for(size, TYPICAL_LEVELS))
-            for size in (targets, len(terms.atom))
+        return Choices(
+            target=ShapeDtypeStruct((targets,), np.int32),
+            choice=ShapeDtypeStruct((targets,), np.int32),
+            must_pick=ShapeDtypeStruct((targets,), bool),
+            is_closed=ShapeDtypeStruct(offsets.shape, bool),
+            steps=ShapeDtypeStruct((), np.int32),
+            members=tape(targets),
+            literals=tape(len(terms.atom)),
         )
-        return Choices(*(jax.ShapeDtypeStruct(*shape) for shape in shapes), *tapes)
 
     return planned(partial(_make, term_namer(terms.rule), targets), room, terms, offsets)
 

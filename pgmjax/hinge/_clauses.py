@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._errors import InputError
+from .._products import in_logs
 from .._xla import is_traced
 from ._mrf import HingeMRF, State, check_model
 from ._term_names import term_namer
@@ -41,7 +42,7 @@ def expected_score(
     """
     check_model(mrf)
     if not is_traced(probabilities):
-        check_unit_interval(probabilities, "a probability")
+        check_unit_interval(probabilities, "a probability", allow_nan=mrf.is_stack)  # as `pad` gives
     return mrf.each(
         lambda mrf, chances: _expected_score(mrf, clauses_of(mrf), chances),
         mrf.as_state(probabilities, "probabilities"),
@@ -79,10 +80,5 @@ def _expected_score(mrf: HingeMRF, clauses: Clauses, probabilities: State) -> Fl
     terms = mrf.terms
     chance = terms.of_atoms(probabilities)
     fails = jnp.select([terms.coefficient > 0, terms.coefficient < 0], [chance, 1 - chance], 1)
-    # Factors of 0 stay out of the logarithm. A lone one still has a derivative: the product of the others.
-    is_zero = fails == 0
-    others = jnp.exp(terms.total(jnp.log(jnp.where(is_zero, 1, fails))))
-    zeros, lone = terms.total(is_zero.astype(fails.dtype)), terms.total(is_zero * fails)
-    return (
-        clauses.best_score - (clauses.stake * others * jnp.select([zeros == 0, zeros == 1], [1, lone])).sum()
-    )
+    logs, is_possible = in_logs(fails, terms.total)
+    return clauses.best_score - (clauses.stake * jnp.exp(logs) * is_possible).sum()

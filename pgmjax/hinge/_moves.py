@@ -8,24 +8,26 @@ from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import numpy as np
+from jax import ShapeDtypeStruct
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
 
 from .._errors import SolveError
 from .._schedule import Stored, Tape, in_turns, levels, width_for
 from .._status import Status
+from ._directions import PARTNERS
 from ._planning import TYPICAL_LEVELS, planned
-from ._polytope import FORGIVEN, PARTNERS, Constraints, Infeasible, Polytope, polytope_of
+from ._polytope import FORGIVEN, Constraints, Infeasible, Polytope, polytope_of
 from ._solution import EXPLANATIONS
 from ._term_arrays import TermArrays
 from ._term_names import Namer, involved, term_namer
-from ._terms import EQUALITY, column_count, only_columns, positive_sums, stack_rows
+from ._terms import EQUALITY, column_count, identity, only_columns, positive_sums, stack_rows
 
 
 class Moves(eqx.Module):
     start: Float[Stored, " targets"]
+    is_held: Bool[Stored, " targets"]
     is_feasible: Bool[Stored, ""]
     steps: Int[Stored, ""]
     firsts: Int[Stored, " steps+1"]  # the first move of each step
@@ -43,19 +45,24 @@ def plan_moves(terms: TermArrays, variable: Any, offsets: Any, evidence: Any, th
 
 def _room(targets: int, entries: int, dtype: np.dtype) -> Moves:
     """Enough unless equalities overlap."""
-    moves, width = PARTNERS * targets + 1024, width_for(targets, TYPICAL_LEVELS)
+    moves, width = (PARTNERS + 1) * targets + 1024, width_for(targets, TYPICAL_LEVELS)
     limits, costs = (
-        Tape.room(moves, 2 * PARTNERS * (entries + targets) + 2**16, dtype, width_for(size, TYPICAL_LEVELS))
+        Tape.room(
+            moves, (2 * PARTNERS + 1) * (entries + targets) + 2**16, dtype, width_for(size, TYPICAL_LEVELS)
+        )
         for size in (2 * targets, entries)
     )
-    shapes = (
-        ((targets,), dtype),
-        ((), bool),
-        ((), np.int32),
-        ((moves + 1,), np.int32),
-        ((moves + width,), dtype),
+    return Moves(
+        start=ShapeDtypeStruct((targets,), dtype),
+        is_held=ShapeDtypeStruct((targets,), bool),
+        is_feasible=ShapeDtypeStruct((), bool),
+        steps=ShapeDtypeStruct((), np.int32),
+        firsts=ShapeDtypeStruct((moves + 1,), np.int32),
+        reach=ShapeDtypeStruct((moves + width,), dtype),
+        limits=limits,
+        costs=costs,
+        width=width,
     )
-    return Moves(*(jax.ShapeDtypeStruct(*shape) for shape in shapes), limits, costs, width)  # pyright: ignore[reportCallIssue]
 
 
 def _make(
@@ -68,7 +75,7 @@ def _make(
 ) -> Moves:
     targets, dtype, matrix = len(variable), offsets.dtype, terms.matrix(len(variable))
     variable = np.unique(variable, return_inverse=True)[1]
-    merging = eye_array(int(variable.max(initial=-1)) + 1, format="csr")[variable]  # of the tied targets
+    merging = identity(int(variable.max(initial=-1)) + 1)[variable]  # of the tied targets
     binds = (terms.rule == EQUALITY) | (offsets + positive_sums(matrix) > 0)
     hard = np.flatnonzero(binds & (terms.rule < 0))
     constraints = Constraints(
@@ -83,8 +90,8 @@ def _make(
         polytope, is_feasible = Polytope(np.zeros(targets), nothing, np.ones(len(hard), bool)), False
 
     binds[hard[polytope.is_tight]] = False
-    state = stack_rows([eye_array(targets, format="csr"), matrix.multiply(binds[:, None])]) @ merging
-    effects = (polytope.directions @ state.T).tocsr()
+    state = stack_rows([identity(targets), matrix.multiply(binds[:, None])]) @ merging
+    effects = csr_array(polytope.directions @ state.T)
     level = levels(effects.T.tocsr(), len(effects.indptr) - 1)
     width = room.width if room else width_for(len(level), level.max(initial=0) + 1)
     order, firsts = in_turns(level, width)
@@ -92,7 +99,10 @@ def _make(
     limits = Tape.of(only_columns(effects, ~is_cost), firsts, dtype, room and room.limits.width)
     costs = Tape.of(only_columns(effects, is_cost), firsts, dtype, room and room.costs.width)
     start, reach = polytope.point[variable].astype(dtype), np.ones(len(level) + width, dtype)
-    return Moves(start, np.array(is_feasible), np.int32(len(firsts) - 1), firsts, reach, limits, costs, width)
+    is_held = np.bincount(polytope.directions.indices, minlength=targets)[variable] == 0
+    return Moves(
+        start, is_held, np.array(is_feasible), np.int32(len(firsts) - 1), firsts, reach, limits, costs, width
+    )
 
 
 def _held(

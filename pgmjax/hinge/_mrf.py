@@ -165,13 +165,14 @@ class HingeMRF(eqx.Module):
             max_sweeps: When to give up waiting for the chains to agree.
             throw: Whether to raise unless they do. If false, check `status`.
         """
-        settings = Settings(count, chains, max_sweeps)
+        settings, evidence = Settings(count, chains, max_sweeps), self.as_evidence(evidence)
+        batch = max(leaf.shape[:-1] for leaf in jax.tree.leaves((self.weights, self.inputs, evidence)))
 
-        def member(mrf: HingeMRF, evidence: State | None) -> Chains:
+        def member(mrf: HingeMRF, evidence: State | None, number: Int[Array, "1"]) -> Chains:
             density = Density(mrf.terms, mrf.offsets(), mrf.weights, mrf.squared, mrf.input_values())
-            return gibbs(density, mrf.variable, evidence, key, settings, throw)
+            return gibbs(density, mrf.variable, evidence, jax.random.fold_in(key, number[0]), settings, throw)
 
-        return self.each(member, self.as_evidence(evidence))
+        return self.each(member, evidence, np.arange(math.prod(batch)).reshape(*batch, 1))
 
     def pad(self, states: Sequence[Float[ArrayLike, " _"]]) -> Float[Array, "graphs targets"]:
         """One array for each graph of a stack, such as its truth or evidence, padded with NaN."""

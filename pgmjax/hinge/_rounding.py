@@ -95,8 +95,12 @@ def _round(
     mrf: HingeMRF, clauses: Clauses, choices: Choices, state: State, relaxed: Solution, evidence: State | None
 ) -> Rounded:
     held = jnp.full_like(state, jnp.nan) if evidence is None else evidence
-    rounding = _Rounding(*lax.stop_gradient((mrf, clauses.stake, choices, jnp.nan_to_num(state), held)))
-    value = rounding.best()
+    if len(mrf.terms.atom):
+        value = _Rounding(
+            *lax.stop_gradient((mrf, clauses.stake, choices, jnp.nan_to_num(state), held))
+        ).best()
+    else:
+        value = jnp.where(jnp.isnan(held), state, held) > 0.5
     score = clauses.total_weight - mrf.energy(value)
     return Rounded(
         value, score, jnp.maximum(clauses.total_weight - relaxed.energy * (1 - relaxed.gap), score)

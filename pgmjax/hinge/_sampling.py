@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._chains import UNMIXED, Chains, Kernel, Settings, run_chains
 from .._errors import SolveError
+from .._progress import Progress
 from .._random import Seeds, uniforms
 from .._status import Status
 from .._xla import is_traced, jit_short_steps, scatter_add, stored, take
@@ -22,7 +24,8 @@ from ._moves import Moves, plan_moves
 from ._solution import EXPLANATIONS
 from ._term_arrays import Hinges, TermArrays
 
-Rows = Float[Array, "targets+terms chains"]
+Rows = Float[Array, "targets+terms+1 chains"]
+"""The last is spare, so that even an empty model has one."""
 PerMove = Float[Array, "width chains"]
 
 ACCEPTANCE = 0.5
@@ -47,9 +50,11 @@ def gibbs(
     settings: Settings,
     throw: bool,
 ) -> Chains:
-    moves = plan_moves(density.terms, variable, density.offsets, evidence, throw)
     chains, length, max_sweeps = settings.for_sweeps_of(len(density.terms.atom) + len(variable))
-    result, slowest = _run(density, moves, evidence, key, max_sweeps, len(variable), chains, length)
+    with Progress("sampling"):
+        moves = plan_moves(density.terms, variable, density.offsets, evidence, throw)
+        run = _run(density, moves, evidence, key, max_sweeps, len(variable), chains, length)
+        result, slowest = jax.block_until_ready(run)
     messages = [(EXPLANATIONS | {Status.out_of_steps: UNMIXED}).get(status, "") for status in Status]
     if throw and is_traced(result):
         return eqx.branched_error_if(result, result.status != Status.converged, result.status, messages)
@@ -78,8 +83,10 @@ def _run(
     moves = replace(moves, steps=moves.steps * is_valid)
 
     sampler = _Sampler(density, moves, targets)
-    rows = jnp.tile(jnp.pad(moves.start[:targets], (0, len(density.offsets)))[:, None], chains)
-    kernel = Kernel(sampler.sweep, lambda state: jnp.clip(state[0][:targets], 0, 1))
+    rows = jnp.tile(jnp.pad(moves.start[:targets], (0, len(density.offsets) + 1))[:, None], chains)
+    kernel = Kernel(
+        sampler.sweep, lambda state: jnp.clip(state[0][:targets], 0, 1), moves.is_held[:targets] | ~is_valid
+    )
     result, slowest = run_chains(kernel, (rows, moves.reach), key, length, max_sweeps, rows.dtype)
     status = jnp.select(
         [~is_valid, ~moves.is_feasible], [Status.invalid_input, Status.infeasible], result.status
@@ -93,7 +100,7 @@ class _Sampler:
     def __init__(self, density: Density, moves: Moves, targets: int):
         self.density, self.moves, self.targets = density, moves, targets
         hinges = density.terms.hinges(density.weights, density.squared)
-        self.hinges = Hinges(*(jnp.pad(part, (targets, 0)) for part in hinges))
+        self.hinges = Hinges(*(jnp.pad(part, (targets, 1)) for part in hinges))
 
     def sweep(
         self, state: tuple[Rows, Array], seeds: Seeds, number: Array, tunes: Bool[Array, ""]
@@ -106,7 +113,7 @@ class _Sampler:
         return lax.fori_loop(jnp.int32(0), self.moves.steps, step, (rows, reach))
 
     def _refreshed(self, _: Array, rows: Rows) -> Rows:
-        return rows.at[self.targets :].set(
+        return rows.at[self.targets : -1].set(
             self.density.terms.residuals(self.density.offsets, rows[: self.targets])
         )
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array, issparse, vstack
+from scipy.sparse import coo_array, csr_array, eye_array, issparse, vstack
 
 from .._errors import InputError, numbers_expected
 
@@ -47,6 +47,24 @@ def column_count(matrix: csr_array) -> int:
 
 def stack_rows(matrices: Sequence[csr_array]) -> csr_array:
     return cast(csr_array, vstack(matrices, "csr"))
+
+
+def identity(size: int) -> csr_array:
+    return csr_array(eye_array(size))
+
+
+def row_maxima(matrix: csr_array) -> Float[np.ndarray, " rows"]:
+    """Of the absolute values, for rows that are not empty."""
+    return np.maximum.reduceat(abs(matrix.data), matrix.indptr[:-1]) if matrix.nnz else np.zeros(0)
+
+
+def components(matrix: csr_array) -> list[np.ndarray]:
+    """A label for each row and for each column, the same for those that entries connect."""
+    from scipy.sparse.csgraph import connected_components  # slow to import, and seldom needed
+
+    rows, (row, column) = len(matrix.indptr) - 1, matrix.tocoo().coords
+    links = coo_array((np.ones(matrix.nnz, bool), (row, rows + column)), (rows + column_count(matrix),) * 2)
+    return np.split(connected_components(links, directed=False)[1], [rows])
 
 
 def positive_sums(matrix: csr_array) -> Float[np.ndarray, " rows"]:

@@ -46,9 +46,10 @@ def _draw(
     given = Given(tables, lookup, positions)
     values = forward.draw(given.parameters, lookup.edges, continuous, seeds, held)
     found = {Fault.overflow: overflows(precision, values), Fault.infinite: jnp.isinf(held)}
+    logs, is_possible = given.probability(known >= 0)
     return _Draw(
         as_values(lookup, positions, values),
-        given.log_prob(known >= 0),
+        jnp.where(is_possible > 0, logs, -jnp.inf),
         forward.log_density(given.parameters, lookup.edges, values, ~jnp.isnan(held)),
         jnp.maximum(code, worst(found)),
     )

@@ -58,7 +58,7 @@ def from_nodes(nodes: Mapping[Name, Node]) -> tuple[Structure, Tables]:
         edges += [(names.named(parent, f"parent of {name!r}"), child) for parent in (*selectors, *linked)]
     structure = Structure(Graph(names, *np.reshape(edges, (-1, 2)).T), states)
 
-    tables = Tables([], [], [], [])  # pyright: ignore[reportArgumentType]
+    tables = Tables([], [], [], [])
     for node, (selectors, options) in enumerate(cases):
         _extend(tables, structure, node, _in_order(structure, node, selectors, options))
     return structure, tables
@@ -135,7 +135,7 @@ def from_edges(
         {graph.names.named(name, "node"): States(name, listed(own)) for name, own in states.items()},
     )
     cases = structure.host.probability_case
-    return structure, Tables(0.0, 0.0, 1.0, 1 / np.bincount(cases)[cases])  # pyright: ignore[reportArgumentType]
+    return structure, Tables(0.0, 0.0, 1.0, 1 / np.bincount(cases)[cases])
 
 
 def to_nodes(structure: Structure, tables: Tables) -> dict[Name, Node]:

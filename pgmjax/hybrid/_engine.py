@@ -16,16 +16,15 @@ from ..gaussian._bounds import Observations, as_bounds
 from ..gaussian._faults import Code, Fault, checked
 from ..gaussian._names import Positions
 from ..gaussian._rows import Cells, Table
+from ..gaussian._weighted import pick
 from . import _ancestral as ancestral
 from . import _inference as inference
 from ._ancestral import Ancestry
 from ._inference import Links
-from ._mixture import HybridDraws, HybridMarginals, Mixture, by_node, pick
-from ._rows import as_hybrid_rows, as_plain_rows, check_size, encoded
+from ._mixture import HybridDraws, HybridMarginals, Mixture, by_node
+from ._rows import as_hybrid_rows, as_observations, as_plain_rows, check_size
 from ._structure import Structure
 from ._tables import Tables
-
-_pick = jax.jit(pick, static_argnames="shape")
 
 
 class Engine(NamedTuple):
@@ -45,14 +44,15 @@ class Engine(NamedTuple):
         places, count, values = places[places >= 0].astype(np.int32), max(rows.counts), rows.rows.values
         check_size(count, math.prod(values.shape[:-1]) * (len(places) ** 2 + len(structure.states)))
         model = self.tables, self._links(rows.is_complete and not len(places)), places
-        arrays, status = self._checked(
-            *inference.query(model, values, cells=self._cells(count), count=count)[0], throw
+        result, _ = inference.query(model, values, cells=self._cells(count), count=count)
+        arrays, status = self._checked(result, throw)
+        return Mixture(
+            *arrays, status=status, names=structure.graph.names.at(places), _states=tuple(structure.states)
         )
-        return Mixture(*arrays, status, structure.graph.names.at(places), tuple(structure.states))  # pyright: ignore[reportCallIssue]
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...], table: Table | None) -> Array:
         if table is None:
-            return self._checked(*self._ancestral(ancestral.sample, seeds(key, shape)), True)[0]
+            return self._checked(self._ancestral(ancestral.sample, seeds(key, shape)), True)[0]
         rows, whole = as_plain_rows(self.structure, table, self._dtype), self.structure.whole
         given = (jnp if is_traced(rows.values) else np).broadcast_to(rows.values, shape + rows.values.shape)
         if rows.is_ancestral(whole.parents, whole.children):
@@ -64,19 +64,19 @@ class Engine(NamedTuple):
             (draws, code), _ = inference.posterior_sample(model, *tables, cells=self._cells(1))
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
             code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
-        return self._checked(draws, code, True)[0]
+        return self._checked((draws, code), True)[0]
 
     def likelihood_weighting(
         self, key: PRNGKeyArray, count: int, evidence: Observations, throw: bool
     ) -> HybridDraws:
         check_count(count, "the number of draws")
-        bounds, _ = as_bounds(
-            self.structure.names, evidence, self._dtype, lambda row: encoded(self.structure, row)
-        )
+        bounds, _ = as_bounds(self.structure.names, as_observations(self.structure, evidence), self._dtype)
         (draws, log_weights), codes = self._ancestral(
             ancestral.weighted_sample, seeds(key, (count,)), model=(bounds,)
         )
-        (draws, log_weights), status = self._checked((draws, log_weights), verdict(codes, log_weights), throw)
+        (draws, log_weights), status = self._checked(
+            ((draws, log_weights), verdict(codes, log_weights)), throw
+        )
         states = tuple(zip(self.structure.discrete.tolist(), self.structure.states, strict=True))
         return HybridDraws(draws, log_weights, status, states)
 
@@ -101,7 +101,7 @@ class Engine(NamedTuple):
         def each(values: Cells, count: int) -> tuple[Any, Code]:
             return function(model, values, cells=self._cells(count), count=count)[0]
 
-        return self._checked(*rows.by_group(each), throw)
+        return self._checked(rows.by_group(each), throw)
 
     def _states(self, key: PRNGKeyArray, shape: tuple[int, ...], table: Table) -> Array:
         """The number of a joint state for each draw."""
@@ -113,7 +113,7 @@ class Engine(NamedTuple):
         )
         check_size(count, math.prod(values.shape[:-1]))
         result, _ = inference.state_weights(model, values, cells=self._cells(count), count=count)
-        return _pick(key, self._checked(*result, True)[0], shape)
+        return pick(key, self._checked(result, True)[0], shape)
 
     def _ancestral(self, function: Any, *tables: Any, model: tuple[Any, ...] = ()) -> tuple[Any, Code]:
         structure = self.structure
@@ -121,7 +121,7 @@ class Engine(NamedTuple):
         options = {"cells": len(structure.names), "most_states": int(structure.sizes.max())}
         return function((self.tables, ancestry, *model), *tables, **options)[0]
 
-    def _checked(self, answer: Any, code: Code, throw: bool) -> tuple[Any, Code | None]:
+    def _checked(self, result: tuple[Any, Code], throw: bool) -> tuple[Any, Code | None]:
         def describe(fault: Fault, node: int, _: tuple[int, ...]) -> str:
             if fault not in (Fault.table, Fault.empty):  # the others number the nodes of one kind
                 node = (
@@ -129,4 +129,4 @@ class Engine(NamedTuple):
                 )[node]
             return self.structure.names.describe([node])
 
-        return checked(answer, code, throw, describe)
+        return checked(*result, throw, describe)

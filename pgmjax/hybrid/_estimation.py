@@ -2,14 +2,13 @@
 
 import warnings
 from collections import defaultdict
-from itertools import islice
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from scipy.sparse import csr_array
 
-from .._errors import InputError, warn
+from .._errors import InputError, SolveError, warn
 from .._learnable import Learn
 from .._schedule import runs
 from ..gaussian import _estimation as gaussian
@@ -23,9 +22,14 @@ from ..gaussian._rows import Table
 from ._learnable import HybridFrom, chosen_in
 from ._network import HybridNetwork
 from ._rows import HybridRows, as_hybrid_rows, encoded
+from ._structure import Structure
 from ._tables import Tables
 
 Positions = Int[np.ndarray, "rows discrete"]
+
+
+COLLAPSED = 1e-9
+"""A variance that falls to this share of its start is on its way to 0."""
 
 
 class Sample:
@@ -51,16 +55,23 @@ class Sample:
         structure, wide = self.structure, np.dtype(float)
         rows = as_hybrid_rows(structure, self.data, wide)
         filled = gaussian.filled(GaussianNetwork._of(structure.graph, (0.0, 0.0, 1.0)), self.values)
-        starts = [self.network.precise_parameters]
+        network, pooled = HybridNetwork._of(structure, self.network.precise_parameters, wide), None
+        likelihoods = np.asarray(network.log_prob(rows))
+        if len(impossible := np.flatnonzero(np.isneginf(likelihoods))):
+            raise InputError(
+                f"row {impossible[0]}: the network gives its states probability 0, and with missing cells "
+                "that stays 0. Start from `HybridNetwork.from_edges`"
+            )
         if from_data:
-            starts.append(_Estimator(self, self._guessed(filled), filled, is_final=False).estimates()[0])
-        networks = [HybridNetwork._of(structure, tables, wide) for tables in starts]
-        likelihoods = [np.asarray(network.log_prob(rows)) for network in networks]
-        if len(impossible := np.flatnonzero(np.isneginf(likelihoods[0]))):
-            raise InputError(f"row {impossible[0]}: the network gives its states probability 0")
-        # States that start alike would stay alike, however likely that is.
-        is_symmetric = len(np.unique(starts[0].intercepts)) == 1 and len(np.unique(starts[0].variances)) == 1
-        network = networks[-1 if is_symmetric else int(np.argmax(np.sum(likelihoods, 1)))]
+            estimator = _Estimator(self, self._guessed(filled), filled, is_final=False)
+            start, pooled = estimator.estimates()[0], estimator.is_pooled
+            if (
+                not _is_symmetric(network)
+                and likelihoods.sum() > HybridNetwork._of(structure, start, wide).log_prob(rows).sum()
+            ):
+                start = _where(structure, pooled, start, network.precise_parameters)
+            network = HybridNetwork._of(structure, start, wide)
+        self._least_variances = COLLAPSED * network.precise_parameters.variances
 
         children = structure.graph.children
         parents, has_intercept = (
@@ -69,10 +80,15 @@ class Sample:
         )
         noise = np.sqrt(network.precise_parameters.variances)
         units = Units.of(filled, noise, parents, structure.coefficient_cases, has_intercept)
-        return HybridFrom.of(network, self.learn, units), jax.device_put(rows)
+        return HybridFrom.of(network, self.learn, units, pooled), jax.device_put(rows)
 
     def as_given(self, fitted: HybridNetwork) -> HybridNetwork:
         """In the precision of the given network."""
+        if len(lost := np.flatnonzero(fitted.precise_parameters.variances < self._least_variances)):
+            raise SolveError(
+                f"{self.structure.describe_entry(lost[0])} has collapsed onto a few rows, where the "
+                "likelihood has no maximum. Use fewer states, or fix its variance with `learn`"
+            )
         return HybridNetwork._of(self.structure, fitted.precise_parameters, self.network.variances.dtype)
 
     def _positions(self, place: int) -> Int[np.ndarray, " rows"]:
@@ -105,13 +121,22 @@ class Sample:
             else:
                 with warnings.catch_warnings(action="ignore"):  # of an empty cluster
                     centres = [
-                        kmeans2(near, min(size, len(near)), minit="++", seed=random)[0] for _ in range(4)
+                        kmeans2(near, min(size, len(near)), minit="++", rng=random)[0] for _ in range(4)
                     ]
                 nearest, _ = min(
                     (vq(near, each) for each in centres), key=lambda found: (found[1] ** 2).sum()
                 )
             guessed[:, place] = np.where(guessed[:, place] < 0, nearest, guessed[:, place])
         return guessed
+
+
+def _is_symmetric(network: HybridNetwork) -> bool:
+    """As from `from_edges`. States that start alike would stay alike, however likely that is."""
+    return all(len(np.unique(table)) <= 1 for table in network.precise_parameters[:3])
+
+
+def _where(structure: Structure, cases: Bool[np.ndarray, " cases"], first: Tables, second: Tables) -> Tables:
+    return Tables(*map(np.where, (cases, cases[structure.coefficient_cases], cases, False), first, second))
 
 
 class _Estimator:
@@ -121,7 +146,7 @@ class _Estimator:
         self.sample, self.structure, self.is_final = sample, sample.structure, is_final
         self.positions, self.values = positions, values
         self.tables, self.loss = Tables(*map(np.array, sample.network.precise_parameters)), 0.0
-        self.pooled: list[str] = []
+        self.is_pooled = np.zeros(len(self.tables.variances), bool)
 
     def estimates(self) -> tuple[Tables, float]:
         structure, groups = self.structure, defaultdict(list)
@@ -131,10 +156,10 @@ class _Estimator:
             groups[tuple(selectors)].append(node)
         for members in groups.values():
             self._regress(np.array(members))
-        if self.pooled and self.is_final:
+        if len(pooled := np.flatnonzero(self.is_pooled)):
             warn(
-                f"{len(self.pooled):,} case(s) have fewer rows than parameters, such as {self.pooled[0]}. "
-                "Each gets its node's fit to all the rows"
+                f"{len(pooled):,} case(s) have fewer rows than parameters, such as "
+                f"{structure.describe_entry(pooled[0])}. Each gets its node's fit to all the rows"
             )
         return self.tables, self.loss / len(self.values)
 
@@ -158,25 +183,22 @@ class _Estimator:
     def _regress(self, members: Int[np.ndarray, " nodes"]) -> None:
         """Nodes that have the same discrete parents."""
         family, cases = _Family(self, members), self._cases(len(self.structure.states) + members[0])
-        data = self.values[:, family.nodes]
+        data, is_latent = self.values[:, family.nodes], np.isnan(self.sample.values[:, members]).all(0)
         counts = np.bincount(cases, minlength=self.structure.continuous_cases[members[0]])
         for case, rows in enumerate(np.split(np.argsort(cases, kind="stable"), counts.cumsum()[:-1])):
-            has_enough = len(rows) >= np.maximum(self.sample.needed[members], 1) * (1 if self.is_final else 2)
+            observed = (
+                len(rows) if self.is_final else (~np.isnan(self.sample.values[np.ix_(rows, members)])).sum(0)
+            )
+            has_enough = (observed >= self.sample.needed[members]) | is_latent
             if not has_enough.all():
                 family.fit(data, case, ~has_enough)
-                self.pooled += [
-                    self.describe(x, case) for x in members[~has_enough & (self.sample.needed[members] > 0)]
-                ]
+                self.is_pooled[self.structure.host.first_case[members] + case] = ~has_enough
             if len(rows):
                 residuals = family.fit(data[rows] if len(rows) < len(data) else data, case, has_enough)
                 variances = self.tables.variances[self.structure.host.first_case[members] + case]
                 self.loss += (
                     len(rows) * float(np.sum(np.log(variances) + LOG_TAU + residuals / variances)) / 2
                 )
-
-    def describe(self, member: int, case: int) -> str:
-        node = int(self.structure.continuous[member])
-        return self.structure.describe_case(node, next(islice(self.structure.cases(node), case, None)))
 
 
 class _Family:
@@ -213,13 +235,13 @@ class _Family:
         except InputError as error:
             if not estimator.is_final:
                 return np.ones(len(self.members))
-            case_of = estimator.describe(self.members[0], case).partition(" given ")[2]
+            case_of = estimator.structure.describe_entry(places[0]).partition(" given ")[2]
             raise InputError(f"{error}{f' (given {case_of})' * bool(case_of)}") from None
         residuals, is_learned = residuals[self.own], chosen.variances[self.own]
-        if estimator.is_final and len(exact := self.members[is_learned & (residuals == 0)]):
+        if estimator.is_final and len(exact := places[is_learned & (residuals == 0)]):
             raise InputError(
-                f"the data determine {estimator.describe(exact[0], case)} exactly, but its variance must be "
-                "positive. Fix that with `learn`"
+                f"the data determine {estimator.structure.describe_entry(exact[0])} exactly, but its "
+                "variance must be positive. Fix that with `learn`"
             )
         tables.intercepts[places] = fitted[self.own]
         tables.variances[places] = np.where(is_learned & (residuals > 0), residuals, tables.variances[places])

@@ -27,6 +27,10 @@ from ._tables import Given, Positions, Tables, as_values, positions_of, usable
 Rows = Float[Array, "*batch nodes"]
 
 
+STEEPEST = 60.0
+"""Bounds the log of the derivative at a probability of 0, which would otherwise overflow."""
+
+
 class Links(NamedTuple):
     lookup: Lookup
     wiring: Wiring | None  # None if every continuous node is observed
@@ -50,6 +54,20 @@ def _in_state(lookup: Lookup, known: Positions, number: Int[Array, " lanes"]) ->
     ), number < reach[-1]
 
 
+class _Components(NamedTuple):
+    answer: Any
+    positions: Int[Array, "rows states discrete"]
+    weights: Float[Array, "rows states"]
+    log_weights: Float[Array, "rows states"]
+    log_prob: Float[Array, " rows"]
+    code: Code
+
+    @property
+    def posterior_code(self) -> Code:
+        """Impossible evidence has a density, but no posterior."""
+        return jnp.maximum(self.code, worst({Fault.impossible: jnp.isneginf(self.log_prob)[None]}))
+
+
 class _Enumeration:
     """Some rows in each of `count` joint states. It lasts for one trace."""
 
@@ -59,13 +77,8 @@ class _Enumeration:
         self.values = take(values, links.lookup.continuous)
         self.code = jnp.maximum(code, worst({Fault.infinite: jnp.isinf(self.values)}))
 
-    def map(
-        self, function: Callable[[Given, PerNode], tuple[Any, Array, Code]]
-    ) -> tuple[Any, Array, Array, Code]:
-        """`function` returns an answer, the log density of the values, and a code.
-
-        The answers, the states and their log weights come back with the axes rows and states first.
-        """
+    def map(self, function: Callable[[Given, PerNode], tuple[Any, Array, Code]]) -> _Components:
+        """`function` returns an answer, the log density of the values, and a code."""
         lookup, rows = self.links.lookup, self.values.shape[1]
 
         @jax.checkpoint
@@ -73,14 +86,26 @@ class _Enumeration:
             row, number = jnp.divmod(lanes[0], self.count)
             positions, exists = _in_state(lookup, self.known[:, row], number)
             given = Given(self.tables, lookup, positions)
-            answer, density, code = function(given, self.values[:, row])
-            prior = jnp.where(exists, given.log_prob(), -jnp.inf)
-            return answer, positions, prior + density, code * (prior > -jnp.inf)
+            (answer, density, code), (prior, is_possible) = (
+                function(given, self.values[:, row]),
+                given.probability(),
+            )
+            return answer, positions, prior + density, is_possible * exists, code
 
-        results = by_lanes(
-            each, self.links.entries, lax.iota(np.int32, rows * self.count).reshape(rows, -1, 1)
+        lanes = lax.iota(np.int32, rows * self.count).reshape(rows, -1, 1)
+        answer, positions, logs, is_possible, codes = by_lanes(each, self.links.entries, lanes)
+        top = lax.stop_gradient(logs.max(1, where=is_possible > 0, initial=-1e300))[:, None]
+        shares = is_possible * jnp.exp(jnp.minimum(logs - top, STEEPEST))
+        total = jnp.where(has_any := is_possible.any(1), shares.sum(1), 1)
+        log_prob = top[:, 0] + jnp.log(total)
+        return _Components(
+            answer,
+            positions,
+            weights=shares / total[:, None],
+            log_weights=jnp.where(is_possible > 0, logs - log_prob[:, None], -jnp.inf),
+            log_prob=jnp.where(has_any, log_prob, -jnp.inf),
+            code=jnp.maximum(self.code, (codes * (is_possible > 0)).max(1)),
         )
-        return *results[:3], jnp.maximum(self.code, results[3].max(1))
 
     def density(self, given: Given, values: PerNode) -> tuple[None, Array, Code]:
         if self.links.wiring:
@@ -117,12 +142,6 @@ class _Enumeration:
         return (take(own.mean, asked), covariance), own.log_prob(), code
 
 
-def _normalised(log_weights: Float[Array, "rows states"], code: Code) -> tuple[Array, Code]:
-    is_impossible = jnp.isneginf(log_weights).all(1)
-    weights = jax.nn.softmax(jnp.where(is_impossible[:, None], 0, log_weights))
-    return weights, jnp.maximum(code, worst({Fault.impossible: is_impossible[None]}))
-
-
 def _over_rows(
     function: Callable[[_Enumeration], Any],
     tables: Tables,
@@ -144,10 +163,8 @@ def log_prob(
     tables: Tables, links: Links, rows: Rows, *, count: int, precision: jnp.finfo
 ) -> tuple[Array, Code]:
     def each(states: _Enumeration) -> tuple[Array, Code]:
-        _, _, log_weights, code = states.map(states.density)
-        is_impossible = jnp.isneginf(log_weights).all(1)
-        value = jax.nn.logsumexp(jnp.where(is_impossible[:, None], 0, log_weights), 1)
-        return jnp.where(is_impossible, -jnp.inf, value), code
+        components = states.map(states.density)
+        return components.log_prob, components.code
 
     return _over_rows(each, tables, links, rows, count, precision)
 
@@ -156,9 +173,11 @@ def log_prob(
 def state_weights(
     tables: Tables, links: Links, rows: Rows, *, count: int, precision: jnp.finfo
 ) -> tuple[Array, Code]:
-    return _over_rows(
-        lambda states: _normalised(*states.map(states.density)[2:]), tables, links, rows, count, precision
-    )
+    def each(states: _Enumeration) -> tuple[Array, Code]:
+        components = states.map(states.density)
+        return components.weights, components.posterior_code
+
+    return _over_rows(each, tables, links, rows, count, precision)
 
 
 @compiled("count")
@@ -168,13 +187,16 @@ def marginals(
     lookup = links.lookup
 
     def each(states: _Enumeration) -> tuple[tuple[Array, Array, Array], Code]:
-        (means, variances), positions, *outcome = states.map(states.marginals)
-        weights, code = _normalised(*outcome)
+        (means, variances), positions, weights, *_ = components = states.map(states.marginals)
         slots = lookup.first_state + positions
         mean, between = moments(weights, jnp.concatenate([lookup.state_number[slots], means], 2))
         within = jnp.pad((weights[..., None] * variances).sum(1), ((0, 0), (len(lookup.sizes), 0)))
         chances = probabilities(weights, slots, len(lookup.state_node))
-        return (mean[:, lookup.place], (between + within)[:, lookup.place], chances), code
+        return (
+            mean[:, lookup.place],
+            (between + within)[:, lookup.place],
+            chances,
+        ), components.posterior_code
 
     return _over_rows(each, tables, links, rows, count, precision)
 
@@ -189,15 +211,14 @@ def probabilities(weights: Array, slots: Array, size: int) -> Array:
 def query(
     tables: Tables, links: Links, asked: Int[Array, " asked"], rows: Rows, *, count: int, precision: jnp.finfo
 ) -> tuple[tuple[Array, ...], Code]:
-    """Each component's weight, states, mean, covariance and its remainder."""
+    """The arrays of a `Mixture`."""
 
     def each(states: _Enumeration) -> tuple[tuple[Array, ...], Code]:
-        answer, positions, *outcome = states.map(
-            partial(states.joint, asked) if len(asked) else states.density
-        )
-        weights, code = _normalised(*outcome)
+        components = states.map(partial(states.joint, asked) if len(asked) else states.density)
+        answer, positions, weights, log_weights, *_ = components
         mean, covariance = answer or (jnp.zeros((*weights.shape, 0)), jnp.zeros((*weights.shape, 0, 0)))
-        return (weights, positions, mean, covariance, remainder(covariance, precision)), code
+        arrays = weights, log_weights, positions, mean, covariance, remainder(covariance, precision)
+        return arrays, components.posterior_code
 
     return _over_rows(each, tables, links, rows, count, precision)
 

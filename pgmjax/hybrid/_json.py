@@ -14,7 +14,7 @@ from .._errors import InputError
 from .._files import FilePath
 from ..gaussian._definition import Linear
 from ..gaussian._json import INTERCEPT, Document, as_list, write_document
-from ..gaussian._names import Name
+from ..gaussian._names import Name, listed
 from ._definition import Cases, Discrete, Node
 
 
@@ -60,7 +60,7 @@ def _levels(cpd: dict[str, Any], name: Name, count: int) -> list[list[Name]]:
 
 
 def _parts(node: Node) -> tuple[list[Name], list[Any]]:
-    return (list(node.parents), list(node.nodes.values())) if isinstance(node, Cases) else ([], [node])  # pyright: ignore
+    return (listed(node.parents), list(node.nodes.values())) if isinstance(node, Cases) else ([], [node])
 
 
 def _parents(node: Node) -> list[Name]:
@@ -70,8 +70,6 @@ def _parents(node: Node) -> list[Name]:
 
 def write(path: Path, nodes: dict[Name, Node], states: dict[Name, tuple[Name, ...]]) -> None:
     """The nodes have their cases in order."""
-    if not all(type(state) in (str, int, float, bool) for own in states.values() for state in own):
-        raise InputError("to be saved, states must be text, numbers or Booleans")
     cpds = {}
     for name, node in nodes.items():
         (selectors, options), cpd = _parts(node), {"parents": _parents(node)}

@@ -46,11 +46,20 @@ class HybridFrom(Fixed):
     units: Units | None
 
     @classmethod
-    def of(cls, network: HybridNetwork, learn: Learn, units: Units | None = None) -> Self:
+    def of(
+        cls,
+        network: HybridNetwork,
+        learn: Learn,
+        units: Units | None = None,
+        pooled: np.ndarray | None = None,
+    ) -> Self:
+        """The `pooled` cases stay fixed."""
         structure, (continuous, discrete) = network.structure, chosen_in(network.structure, learn)
         cases = structure.continuous_cases
         counts = cases, cases[structure.graph.children], cases, structure.discrete_cases * structure.sizes
-        masks = map(np.repeat, (*continuous, discrete), counts)
+        is_own = np.ones(cases.sum(), bool) if pooled is None else ~pooled
+        allowed = is_own, is_own[structure.coefficient_cases], is_own, True
+        masks = map(np.logical_and, map(np.repeat, (*continuous, discrete), counts), allowed)
         return cls(
             network, *jax.device_put((tuple(np.flatnonzero(x).astype(np.int32) for x in masks), units))
         )

@@ -1,9 +1,9 @@
 """What a hybrid network's queries return."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -21,7 +21,7 @@ from ..gaussian._gaussian import FINE, from_moments
 from ..gaussian._module import Module
 from ..gaussian._names import Name, Names
 from ..gaussian._rows import Table, as_cells
-from ..gaussian._weighted import WeightedDraws, moments
+from ..gaussian._weighted import WeightedDraws, moments, pick
 from ._inference import probabilities
 from ._states import States
 
@@ -66,6 +66,7 @@ class Mixture(Module):
     """
 
     weights: Float[Array, "*batch components"]
+    _log_weights: Float[Array, "*batch components"] = eqx.field(repr=False)  # these do not underflow
     _positions: Int[Array, "*batch components discrete"] = eqx.field(repr=False)
     means: Float[Array, "*batch components n"]
     covariances: Float[Array, "*batch components n n"]
@@ -103,9 +104,7 @@ class Mixture(Module):
     ) -> Float[Array, "*batch"]:
         """The probability that one continuous variable lies between `low` and `high`, both included."""
         components = from_moments(dense.Moments(self.means, self.covariances, self._remainders), self.names)
-        ends = (
-            end[..., None] if hasattr(end, "shape") else np.asarray(end)[..., None] for end in (low, high)
-        )  # pyright: ignore
+        ends = ((jnp if is_traced(end) else np).asarray(end)[..., None] for end in (low, high))
         return (self.weights * components.probability(name, *ends)).sum(-1)
 
     def log_prob(self, x: Table) -> Float[Array, "*batch"]:
@@ -113,7 +112,8 @@ class Mixture(Module):
         names = Names(self._continuous)
         points = to_device(as_cells(names, x, self.means.dtype)[0], self.means.dtype)
         shape_of(self.weights.shape[:-1], points.shape[:-1], what="the mixture and x")
-        return checked(*_log_prob(self, points), True, lambda _, node, __: names.describe([node]))[0]
+        value, code = _log_prob(self, points)
+        return checked(value, code, True, lambda _, node, __: names.describe([node]))[0]
 
     def sample(self, key: PRNGKeyArray, shape: int | Sequence[int] = ()) -> Float[Array, "*shape n"]:
         """Draws of the continuous variables, with the leading axes `shape`, and then those of the rows."""
@@ -135,16 +135,6 @@ def by_node(states: Sequence[States], flat: Float[Array, "*batch states"]) -> Pr
     return {own.node: part for own, part in zip(states, parts, strict=True)}
 
 
-def pick(
-    key: PRNGKeyArray, weights: Float[Array, "*batch k"], shape: tuple[int, ...]
-) -> Int[Array, "*shape"]:
-    """Components for `shape` draws from each row, in time logarithmic in their number."""
-    sums = jnp.cumsum(weights, -1)
-    levels = (1 - jax.random.uniform(key, (*shape, *weights.shape[:-1]), sums.dtype)) * sums[..., -1]
-    found = jnp.vectorize(jnp.searchsorted, signature="(k),()->()")(sums, levels)
-    return jnp.minimum(found, weights.shape[-1] - 1).astype(np.int32)
-
-
 @jax.jit
 def _shares(weights: Array, numbers: Array, states: Array) -> Array:
     return (weights[..., None] * (numbers.astype(states.dtype)[..., None] == states)).sum(-2)
@@ -158,11 +148,13 @@ def _overall(weights: Array, means: Array, covariances: Array) -> tuple[Array, A
     return mean, between + (weights[..., None, None] * covariances).sum(-3)
 
 
-def _over_components(function: object, signature: str, mixture: Mixture, *more: Array) -> tuple[Array, ...]:
+def _over_components(
+    function: Callable[..., Any], signature: str, mixture: Mixture, *more: Array
+) -> tuple[Array, ...]:
     accuracy = dense.Accuracy(limits_of(mixture.means), FINE)
 
     def each(*arrays: Array) -> tuple[Array, ...]:
-        return function(dense.Moments(*arrays[:3]), *arrays[3:], accuracy=accuracy)  # pyright: ignore
+        return function(dense.Moments(*arrays[:3]), *arrays[3:], accuracy=accuracy)
 
     arrays = mixture.means, mixture.covariances, mixture._remainders, *more
     return jnp.vectorize(each, signature=f"(n),(n,n),(n,n){signature}")(*arrays)
@@ -171,7 +163,7 @@ def _over_components(function: object, signature: str, mixture: Mixture, *more: 
 @jax.jit
 def _log_prob(mixture: Mixture, points: Float[Array, "*batch n"]) -> tuple[Array, Code]:
     densities, codes = _over_components(dense.log_prob, ",(n)->(),()", mixture, points[..., None, :])
-    return jax.nn.logsumexp(densities, -1, mixture.weights), codes.max(-1)
+    return jax.nn.logsumexp(densities + mixture._log_weights, -1), codes.max(-1)
 
 
 @jax.jit(static_argnames="shape")

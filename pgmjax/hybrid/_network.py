@@ -153,7 +153,9 @@ class HybridNetwork(Module):
 
         if np.shape(rows)[-1:] != (len(self.names),):
             raise InputError(f"each row needs {len(self.names):,} cell(s); found shape {np.shape(rows)}")
-        columns = dict(zip(self.names, np.asarray(rows).reshape(-1, len(self.names)).T, strict=True))
+        columns: dict[Name, Any] = dict(
+            zip(self.names, np.asarray(rows).reshape(-1, len(self.names)).T, strict=True)
+        )
         for own in self.structure.states:
             numbers = pandas.Index(own.numbers.astype(np.float32))
             positions = numbers.get_indexer(columns[own.node].astype(np.float32))

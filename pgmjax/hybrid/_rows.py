@@ -14,6 +14,7 @@ from .._errors import InputError
 from .._schedule import Stored
 from .._xla import is_traced
 from ..gaussian._arrays import named_columns
+from ..gaussian._bounds import Observations, is_interval
 from ..gaussian._module import Module
 from ..gaussian._rows import Cells, Rows, Table, as_rows
 from ._structure import Structure
@@ -59,6 +60,18 @@ def encoded(structure: Structure, table: Table) -> Table:
         **named,
         **{own.node: own.encode(named[own.node]) for own in structure.states if own.node in named},
     }
+
+
+def as_observations(structure: Structure, evidence: Observations) -> Observations:
+    """`encoded`, for evidence that may hold intervals."""
+    if (named := named_columns(evidence)) is None:
+        return evidence
+    intervals = {name: ends for name, ends in named.items() if is_interval(ends)}
+    if worded := [own.node for own in structure.states if own.has_words and own.node in intervals]:
+        raise InputError(
+            f"{worded[0]!r} takes one state as evidence. An interval needs states that are numbers"
+        )
+    return encoded(structure, {name: x for name, x in named.items() if name not in intervals}) | intervals
 
 
 def as_plain_rows(structure: Structure, table: Table, dtype: np.dtype) -> Rows:

@@ -9,24 +9,27 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._errors import InputError
-from .._xla import is_traced
 from ..gaussian._names import Name, Names
 
 
 class States:
-    """A state that reads as a number is that number, so that no column of numbers can mean two things.
+    """A state that reads as a number or a Boolean is that number, so that no column can mean two things.
 
-    The others count up from 0, or from above the largest of those.
+    The others are *words*. They count up from 0, or from above the largest of those numbers.
     """
 
     def __init__(self, node: Name, labels: Sequence[Name]):
-        if not len(labels):
-            raise InputError(f"{node!r} needs at least one state")
+        labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
+        if not labels or not all(isinstance(x, str | int | float) and not _is_gap(x) for x in labels):
+            raise InputError(
+                f"the states of {node!r} must be text, numbers or Booleans, and not empty or NaN; "
+                f"found {labels}"
+            )
         self.node, self.names = node, Names(tuple(labels))
         self.numbers = np.array(list(map(_as_number, labels)))
         is_word = np.isnan(self.numbers)
-        first = math.floor(self.numbers[~is_word].max(initial=-1)) + 1
-        self.numbers[is_word] = first + np.arange(is_word.sum())
+        self.has_words, self._literal = bool(is_word.any()), self.numbers[~is_word]
+        self.numbers[is_word] = math.floor(self._literal.max(initial=-1)) + 1 + np.arange(is_word.sum())
         if len(np.unique(self.numbers.astype(np.float32))) < len(labels):
             raise InputError(
                 f"two states of {node!r} read as the same 32-bit number; give them words as names"
@@ -49,28 +52,43 @@ class States:
         return self.names.named(label, f"state of {self.node!r}:")
 
     def encode(self, column: Any) -> Float[Array | np.ndarray, "*batch"]:
-        """States or their numbers, as numbers. None, NaN and empty text become NaN."""
-        if is_traced(column):
+        """States as their numbers, which a JAX array holds already."""
+        if isinstance(column, Array):
             return column
         if hasattr(column, "factorize"):  # pandas does this without a Python loop
             places, distinct = column.factorize()
-            return np.array([*map(self._number, distinct), np.nan])[places]
-        cells = np.asarray(column, None if hasattr(column, "dtype") else object)
-        if cells.dtype.kind in "biuf":
-            return cells
-        return np.reshape(list(map(cache(self._number), cells.ravel().tolist())), cells.shape)
+            return np.array([*map(self.number, distinct), np.nan])[places]
+        cells = np.ma.asarray(column, None if hasattr(column, "dtype") else object)
+        if cells.dtype.kind not in "biuf":
+            return np.reshape(list(map(cache(self.number), cells.ravel().tolist())), cells.shape)
+        distinct, places = np.unique(np.ma.filled(cells.astype(float), np.nan), return_inverse=True)
+        return np.array(list(map(self.number, distinct.tolist())))[places]
 
-    def _number(self, cell: Any) -> float:
-        if cell not in self.names:
-            if cell is None or type(cell).__name__ == "NAType" or cell == "" or cell != cell:
-                return math.nan
-            if not isinstance(cell, str) and not math.isnan(number := _as_number(cell)):
-                return number
+    def number(self, cell: Any) -> float:
+        """NaN for a gap. A number never stands for a word here, as 1 might mean the first or the second."""
+        if _is_gap(cell):
+            return math.nan
+        if cell not in self.names and not math.isnan(number := _as_number(cell)):
+            rounded = self._literal.astype(np.float32).astype(float)
+            if len(found := self._literal[(self._literal == number) | (rounded == number)]):
+                return found[0]
+            hint = (
+                ". Numbers stand for words only in an array; `table` turns one into a frame" * self.has_words
+            )
+            states = self.names.describe(np.arange(len(self)))
+            raise InputError(f"{cell!r} is none of the states of {self.node!r}, which are {states}{hint}")
         return self.numbers[self.position(cell)]
 
 
+def _is_gap(cell: Any) -> bool:
+    return cell is None or type(cell).__name__ == "NAType" or cell == "" or cell != cell
+
+
 def _as_number(label: Any) -> float:
+    if (word := str(label).lower()) in ("false", "true"):
+        return float(word == "true")
     try:
-        return float(label) if abs(float(label)) < 1e38 else math.nan
+        number = float(label)
     except (TypeError, ValueError):
         return math.nan
+    return number if abs(number) < 1e38 else math.nan

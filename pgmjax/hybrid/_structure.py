@@ -6,7 +6,7 @@ A *case* of a node is a joint state of its discrete parents. Cases are numbered 
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 import jax
@@ -87,6 +87,12 @@ class Structure:
         )
         return f"{self.names.describe([node])}{' given ' * bool(given)}{given}"
 
+    def describe_entry(self, entry: int) -> str:
+        """The node and case of an intercept or a variance."""
+        node = int(self.host.owners[0][entry])
+        case = entry - self.host.first_case[self.place[node] - len(self.states)]
+        return self.describe_case(node, next(islice(self.cases(node), case, None)))
+
     @cached_property
     def host(self) -> Lookup:
         sizes, cases, count = self.sizes, self.continuous_cases, len(self.sizes)
@@ -117,11 +123,12 @@ class Structure:
             owners=(case_node, edge_node, case_node, np.repeat(self.discrete, of_discrete)),
         )
 
-    @cached_property
+    @property
     def lookup(self) -> Lookup:
-        return on_device(
-            jax.tree.map(lambda x: x.astype(np.float32 if x.dtype == float else np.int32), self.host)
-        )
+        def make() -> Lookup:
+            return on_device(jax.tree.map(lambda x: x if x.dtype == float else x.astype(np.int32), self.host))
+
+        return self.whole.kept(("lookup", jax.enable_x64.value), make)
 
     @cached_property
     def discrete_generations(self) -> Int[Stored, "steps size"]:

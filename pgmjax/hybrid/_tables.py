@@ -8,7 +8,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .._products import in_logs
 from .._random import Seeds, uniforms
+from .._schedule import Stored
 from .._xla import add_at, scatter_add, take
 from ..gaussian._equations import Parameters
 from ..gaussian._faults import Code, Fault, worst
@@ -19,10 +21,10 @@ Positions = Int[Array, "discrete lanes"]
 
 
 class Tables(NamedTuple):
-    intercepts: Float[Array, " cases"]
-    coefficients: Float[Array, " coefficients"]
-    variances: Float[Array, " cases"]
-    probabilities: Float[Array, " probabilities"]
+    intercepts: Float[Stored, " cases"]
+    coefficients: Float[Stored, " coefficients"]
+    variances: Float[Stored, " cases"]
+    probabilities: Float[Stored, " probabilities"]
 
 
 def usable(tables: Tables, lookup: Lookup) -> tuple[Tables, Code]:
@@ -73,10 +75,9 @@ class Given:
             _entries(tables.variances, lookup.first_case, cases),
         )
 
-    def log_prob(self, counted: Bool[Array, "discrete lanes"] | bool = True) -> Float[Array, " lanes"]:
-        """Of the `counted` nodes' states, each given its parents'."""
-        logs = jnp.where(self.chances > 0, jnp.log(jnp.where(self.chances > 0, self.chances, 1)), -jnp.inf)
-        return jnp.where(counted, logs, 0).sum(0)
+    def probability(self, counted: Bool[Array, "discrete lanes"] | bool = True) -> tuple[Array, Array]:
+        """Of the `counted` nodes' states, each given its parents', as from `_products.in_logs`."""
+        return in_logs(jnp.where(counted, self.chances, 1), lambda factors: factors.sum(0))
 
 
 def _entries(

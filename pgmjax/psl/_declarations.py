@@ -26,7 +26,7 @@ def declare(
         by_key({name: rereadable(table, f"{title} of {name}") for name, table in tables.items()})
         for title, tables in (("observations", observations), ("targets", targets), ("truth", truth))
     ]
-    typed, default = (by_key(types), TEXT) if isinstance(types, Mapping) else ({}, sql_type(types))
+    typed, default = split_types(types)
     arities = {atom.predicate: len(atom.arguments) for rule in rules[::-1] for atom in rule.formula.atoms}
     if unknown := typed.keys() - {*arities, *observed, *inferred}:
         raise InputError(f"types= names {min(unknown)}, which is in no rule and has no table")
@@ -36,7 +36,7 @@ def declare(
     def predicate(key: str) -> Predicate:
         name, arity, table = inferred.get(key) or observed[key]
         if key in typed:
-            kinds = tuple(map(sql_type, typed[key].content))
+            kinds = typed[key]
         elif arity or key in arities or key in inferred:
             kinds = (default,) * (arity or arities.get(key) or table_width(table))
         else:  # in no rule, so it needs no loading; its name may still be what a misspelt rule meant
@@ -45,6 +45,13 @@ def declare(
         return Predicate(name, kinds, key in inferred, *tables)
 
     return list(map(predicate, inferred | observed))
+
+
+def split_types(types: Types) -> tuple[dict[str, tuple[str, ...]], str]:
+    """Those declared for some predicates, and the one for all other arguments."""
+    if not isinstance(types, Mapping):
+        return {}, sql_type(types)
+    return {key: tuple(map(sql_type, entry.content)) for key, entry in by_key(types).items()}, TEXT
 
 
 def by_key(mapping: Mapping[str, Any]) -> dict[str, _Entry]:

@@ -42,8 +42,12 @@ class _Hold(NamedTuple):
 
 def find_target(names: Names, atom: str | int) -> int:
     """The position of a target, whose constants need no quotes unless they hold punctuation."""
-    if isinstance(atom, int | np.integer) and 0 <= atom < names.terms.atom_count:
-        return int(atom)
+    if (
+        (number := np.asarray(atom)).shape == ()
+        and number.dtype.kind in "iu"
+        and 0 <= number < names.terms.atom_count
+    ):
+        return int(number)
     if not (match := _ATOM.fullmatch(atom) if isinstance(atom, str) else None):
         raise InputError(f"expected an atom such as \"Topic(17, 'ml')\", or its position; found {atom!r}")
     texts = [unquote(text) if text[0] in "'\"" else text for text in re.findall(_ARGUMENT, match[2])]

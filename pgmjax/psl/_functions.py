@@ -22,9 +22,16 @@ ROUNDING = 1e-6
 
 
 class Computed:
-    """The functions that some rule uses. They bind no variable, so their types are those of the others."""
+    """The functions that some rule uses. They bind no variable, so undeclared types come from others."""
 
-    def __init__(self, functions: Functions, rules: Sequence[Rule], listed: Sequence[Predicate]):
+    def __init__(
+        self,
+        functions: Functions,
+        rules: Sequence[Rule],
+        listed: Sequence[Predicate],
+        typed: Mapping[str, tuple[str, ...]],
+        default: str,
+    ):
         self._functions, self._listed = by_key(functions), {predicate.key: predicate for predicate in listed}
         self._uses: dict[str, list[tuple[Rule, Atom]]] = {}
         for key, (name, _, function) in self._functions.items():
@@ -36,10 +43,10 @@ class Computed:
             for atom in rule.formula.atoms:
                 if atom.predicate in self._functions:
                     self._uses.setdefault(atom.predicate, []).append((rule, atom))
-        self.predicates = [
-            Predicate(self._functions[key].name, self._types(uses), open=False)
-            for key, uses in self._uses.items()
-        ]
+        self.predicates = []
+        for key, uses in self._uses.items():
+            inferred = self._types(uses, default)
+            self.predicates.append(Predicate(self._functions[key].name, typed.get(key, inferred), open=False))
 
     def fill(self, database: Database, room: int, progress: Progress) -> None:
         """Once the tables are loaded. Each combination is computed once, however many rules need it."""
@@ -61,8 +68,8 @@ class Computed:
         atoms = rule.formula.negated if isinstance(rule.formula, Clause) else _summands(rule)
         return [atom for atom in atoms if atom.predicate not in self._functions]
 
-    def _types(self, uses: Sequence[tuple[Rule, Atom]]) -> tuple[str, ...]:
-        """A place that only ever holds a constant is text."""
+    def _types(self, uses: Sequence[tuple[Rule, Atom]], default: str) -> tuple[str, ...]:
+        """The `default` is for a place that only ever holds a constant."""
         types: dict[int, str] = {}
         for rule, atom in uses[::-1]:
             bound = {
@@ -79,7 +86,7 @@ class Computed:
                         "must list the candidates, as in `Pair(A, B) & ...`"
                     )
                 types |= {place: bound[term.name]} if isinstance(term, Variable) else {}
-        return tuple(types.get(place, TEXT) for place in range(len(uses[0][1].arguments)))
+        return tuple(types.get(place, default) for place in range(len(uses[0][1].arguments)))
 
     def _types_of(self, atom: Atom) -> Sequence[str]:
         """An atom that does not fit its declaration gets its own error later."""

@@ -12,7 +12,7 @@ from .._progress import Progress
 from ..hinge._terms import EQUALITY, INEQUALITY, Terms, stack_rows
 from ._database import OBSERVED, Database, Listing
 from ._evaluators import Evaluator, Judged
-from ._functions import Computed, Functions
+from ._functions import Computed
 from ._ground_arithmetic import ground_arithmetic
 from ._ground_logical import ground_clause
 from ._ground_rules import GroundRules
@@ -31,10 +31,9 @@ def ground(
     rules: Sequence[Rule],
     predicates: Sequence[Predicate],
     inputs: Sequence[str],
-    functions: Functions,
+    computed: Computed,
     drop_missing: bool,
 ) -> Grounding:
-    computed = Computed(functions, rules, predicates)
     predicates = [*predicates, *computed.predicates]
     _check_declared(rules, predicates)
     _check_inputs(inputs, rules, predicates)

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from .._errors import warn
 from .._files import FilePath, read_text, write_texts
-from ._declarations import Types, declare
-from ._functions import Functions
+from ._declarations import Types, declare, split_types
+from ._functions import Computed, Functions
 from ._grounder import ground
 from ._grounding import Grounding
 from ._parser import parse_rules
@@ -82,7 +82,8 @@ class Program:
                 of a predicate with targets. By default they are an error.
         """
         predicates = declare(self.rules, observations or {}, targets, truth or {}, types)
-        return ground(self.rules, predicates, inputs, functions or {}, drop_missing)
+        computed = Computed(functions or {}, self.rules, predicates, *split_types(types))
+        return ground(self.rules, predicates, inputs, computed, drop_missing)
 
 
 def _warn_of_repeats(rules: Sequence[Rule]) -> None:

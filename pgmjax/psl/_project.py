@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from .._errors import InputError
 from .._files import FilePath
 from ._config import PARTITIONS, PHASES, Config, Declaration, read_data_file, read_runtime_config
-from ._functions import Functions
+from ._functions import Computed, Functions
 from ._grounder import ground
 from ._grounding import Grounding
 from ._options import Options
@@ -85,14 +85,18 @@ class Project:
         A predicate that the config gives to Java needs one of the `functions`.
         """
         program, options = self.program if phase == "infer" else self.program_for(phase), self.options(phase)
-        computed = {split_arity(name)[0].upper() for name in functions or {}}
+        given = {split_arity(name)[0].upper() for name in functions or {}}
         predicates = [
             _predicate(declared, phase, options, evaluators)
             for declared in self._config.predicates
-            if declared.name.upper() not in computed or any(declared.tables.values())
+            if declared.name.upper() not in given or any(declared.tables.values())
         ]
         rules, drop_missing = options.rules_to_solve(program.rules), not options.flag("pam.throw", True)
-        return ground(rules, predicates, inputs, functions or {}, drop_missing)
+        typed = {
+            declared.name.upper(): declared.types for declared in self._config.predicates if declared.types
+        }
+        computed = Computed(functions or {}, rules, predicates, typed, _default_type(options))
+        return ground(rules, predicates, inputs, computed, drop_missing)
 
     def with_weights(self, weights: ArrayLike) -> Self:
         """The project with weights learned for `program_for("learn")`, whose rules inference then keeps."""
@@ -128,6 +132,10 @@ class Project:
         return bool(section.rules or section.options or any(has_data))
 
 
+def _default_type(options: Options) -> str:
+    return INTEGER if options.flag("runtime.db.intids") else TEXT
+
+
 def _predicate(
     declared: Declaration, phase: str, options: Options, more_evaluators: Sequence[str]
 ) -> Predicate:
@@ -140,14 +148,13 @@ def _predicate(
         [table for split in ("all", phase) for table in declared.tables.get((partition, split), [])]
         for partition in PARTITIONS
     )
-    default_type = INTEGER if options.flag("runtime.db.intids") else TEXT
     evaluators = [(options | own).evaluator(name) for name, own in declared.evaluations]
     evaluators += [options.evaluator(name) for name in more_evaluators if truth]
     for evaluator in evaluators:
         evaluator.entity_positions(declared.arity)  # fail before the solve, not after it
     return Predicate(
         declared.name,
-        declared.types or (default_type,) * declared.arity,
+        declared.types or (_default_type(options),) * declared.arity,
         declared.force_open or bool(targets),
         observations,
         targets,

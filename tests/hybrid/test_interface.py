@@ -73,6 +73,7 @@ def test_every_kind_of_table_gives_the_same_rows():
         ({"D": COIN, "X": pj.Cases("D", {"a": NORMAL, "b": COIN})}, "of one of those kinds"),
         ({"D": pj.Cases("D", {"a": COIN, "b": COIN}), "X": NORMAL}, "cycle"),
         ({"D": pj.Discrete({"07": 0.5, "7": 0.5}), "X": NORMAL}, "read as the same"),
+        ({"D": pj.Discrete({"a": 0.5, np.nan: 0.5}), "X": NORMAL}, "must be text, numbers or Booleans"),
     ],
 )
 def test_a_wrong_network_is_named(nodes, message):
@@ -84,13 +85,18 @@ def test_wrong_evidence_is_named():
     net = orchard()
     for evidence, message in (
         ({"Season": "Wet"}, "the nearest name is 'wet'"),
-        ({"Pests": 1}, "'Pests' is not the number of any of its states"),
+        ({"Pests": 1}, "1 is none of the states of 'Pests', which are 0, 2, 5"),
+        ({"Season": np.array([0, 1])}, "Numbers stand for words only in an array"),
+        ({"Season": True}, "True is none of the states"),
+        (np.ones(5), "'Pests' is not the number of any of its states"),
         ({"Season": "dry", "Pests": 5}, "probability 0"),
         ({"Rain": np.inf}, "'Rain' is infinite"),
     ):
         with pytest.raises(pj.InputError, match=message):
             net.marginals(evidence)
     assert net.marginals({"Season": "dry", "Pests": 5}, throw=False).status == pj.Status.infeasible
+    with pytest.raises(pj.InputError, match="takes one state"):
+        net.likelihood_weighting(KEY, 20_000, {"Season": ["dry", "wet"]})
     with pytest.raises(pj.SolveError, match="no draw agrees"):
         net.likelihood_weighting(KEY, 20_000, {"Season": "dry", "Pests": 5})
 
@@ -171,3 +177,39 @@ def test_rows_in_groups_keep_their_order(monkeypatch):
     together = orchard().log_prob(rows)
     monkeypatch.setattr("pgmjax.hybrid._rows.FEWEST_TO_GROUP", 0)
     np.testing.assert_allclose(orchard().log_prob(rows), together, 1e-6)
+
+
+def two_states(states, distance=10.0):
+    cases = {state: pj.Linear(distance * at, variance=1.0) for at, state in enumerate(states)}
+    return pj.HybridNetwork(
+        {"D": pj.Discrete(dict.fromkeys(states, 0.5)), **dict.fromkeys("XY", pj.Cases("D", cases))}
+    )
+
+
+def test_states_survive_what_files_and_numpy_do_to_them(tmp_path):
+    net = two_states(np.array(["True", "False"]))
+    for column in pd.Series([True, False, None]), np.ma.array([1, 0, 0], mask=[0, 0, 1]):
+        assert net.marginals({"D": column}).mean[:, 1].tolist() == [0, 10, 5]
+    net.save(tmp_path / "net.json")
+    with jax.enable_x64(True):
+        assert two_states([0.1, 0.2]).likelihood_weighting(KEY, 100, {"D": 0.2}).mean[0] == 0.2
+
+
+def test_rare_components_keep_their_density_and_their_gradient():
+    net = two_states("ab", distance=20.0)
+    expected = net.log_prob({"X": 0.0, "Y": 40.0}) - net.log_prob({"X": 0.0})
+    assert net.query("Y", {"X": 0.0}).log_prob([40.0]) == pytest.approx(float(expected))
+    slope = jax.grad(lambda p: net.with_parameters(probabilities=p).log_prob({"X": 9.95}))(
+        np.array([0.0, 1.0])
+    )
+    np.testing.assert_allclose(slope, [np.e - 1, 0], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_rare_case_is_pooled_with_missing_cells_too():
+    random = np.random.default_rng(0)
+    x = random.normal(size=200)
+    rows = {"D": ["a"] * 2 + ["b"] * 198, "X": np.append(x[:-1], np.nan), "Y": random.normal(x)}
+    blank = pj.HybridNetwork.from_edges([("D", "Y"), ("X", "Y")], {"D": ["a", "b"]})
+    with pytest.warns(pj.ProgramWarning, match="'Y' given D = 'a'"):
+        assert pj.fit(blank, rows).model.variances.min() > 0.7
