@@ -59,8 +59,8 @@ def beside_pybnesian(net, frame, kind):
     """It takes evidence on roots alone, with a value in each row. Both are fitted to the same rows."""
     children = list(dict.fromkeys(child for _, child in net.edges))
     roots = [name for name in net.names if name not in children]
-    peer = kind(children, roots, list(net.edges))
-    peer.fit(frame)
+    (whole := kind(list(net.names), list(net.edges))).fit(frame)
+    peer = whole.conditional_bn(children, roots)
     net, evidence = pj.fit(net, frame).model, frame[roots]
     return compared(
         lambda: net.sample(KEY, (), evidence),
@@ -133,13 +133,13 @@ def main(networks, seed):
         net = named_network(name, seed)
         frame = pd.DataFrame(np.array(net.sample(KEY, ROWS), float), columns=net.names)
         results[f"{name}, pgmpy"] = beside_pgmpy(net, random)
-        results[f"{name}, PyBNesian"] = beside_pybnesian(net, frame, pybnesian.ConditionalGaussianNetwork)
+        results[f"{name}, PyBNesian"] = beside_pybnesian(net, frame, pybnesian.GaussianNetwork)
     net = pj.HybridNetwork.load(Path(os.environ["PGMJAX_DATA"], "gaussian", "sangiovese.json"))
     frame = net.table(np.array(net.sample(jax.random.key(seed + 1), ROWS), float))
     frame["Treatment"] = frame["Treatment"].cat.rename_categories(
         pd.Index(net.states["Treatment"], dtype=object)
     )
-    results["sangiovese, PyBNesian"] = beside_pybnesian(net, frame, pybnesian.ConditionalCLGNetwork)
+    results["sangiovese, PyBNesian"] = beside_pybnesian(net, frame, pybnesian.CLGNetwork)
     print_table(
         "Network and peer | 100,000 draws given evidence", [[k, duration(x)] for k, (x, _) in results.items()]
     )

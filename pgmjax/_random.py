@@ -15,7 +15,6 @@ from ._xla import stored
 Seeds = UInt32[Array, "2 lanes"]
 
 _SINE = [(-1) ** (power // 2) / math.factorial(power) for power in range(21, 0, -2)]
-_COSINE = [(-1) ** (power // 2) / math.factorial(power) for power in range(22, -1, -2)]
 
 
 @jax.jit(static_argnames="shape")
@@ -46,12 +45,12 @@ def normals(seeds: Seeds, size: int, dtype: DTypeLike) -> Float[Array, "size lan
     """By Box and Muller's transform."""
     pairs = (size + 1) // 2
     distance, turn = uniforms(seeds, 2 * pairs, dtype).reshape(2, pairs, seeds.shape[1])
-    # Taylor's series are exact to rounding on half of the angle, and unlike `sin` they vectorise.
-    half = math.pi * (turn - 0.5)
-    spare = 0 if np.dtype(dtype).itemsize > 4 else 5
-    sine, cosine = half * _horner(_SINE[spare:], half**2), _horner(_COSINE[spare:], half**2)
-    directions = jnp.where(np.array([True, False])[:, None, None], 2 * sine * cosine, 1 - 2 * sine**2)
-    return stored(directions * jnp.sqrt(-2 * jnp.log(1 - distance))).reshape(2 * pairs, -1)[:size]
+    # A triangle wave, a quarter turn apart for the two of a pair, folds the angle to within a right one.
+    # There Taylor's series is exact to rounding, and unlike `sin` it vectorises.
+    turn = turn + np.array([-0.5, -0.25], dtype)[:, None, None]
+    angle = math.tau * (abs(jnp.where(turn < 0.5, turn, turn - 1)) - 0.25)
+    sine = angle * _horner(_SINE[0 if np.dtype(dtype).itemsize > 4 else 5 :], angle**2)
+    return stored(sine * jnp.sqrt(-2 * jnp.log(1 - distance))).reshape(2 * pairs, seeds.shape[1])[:size]
 
 
 def _horner(coefficients: list[float], x: Array) -> Array:

@@ -27,11 +27,6 @@ class Bounds(NamedTuple):
     def is_point(self) -> Bool[Array, " nodes"]:
         return self.low == self.high
 
-    @property
-    def points(self) -> Float[Array, "nodes 1"]:
-        """The observed values, and NaN for the others."""
-        return jnp.where(self.is_point, self.low, jnp.nan)[:, None]
-
     def faults(self) -> dict[Fault, Bool[Array, " nodes"]]:
         return {Fault.infinite: self.is_point & jnp.isinf(self.low), Fault.empty: ~(self.low <= self.high)}
 

@@ -23,7 +23,7 @@ from ._faults import Code, Describe, Fault, checked, checked_moments
 from ._graph import Graph, Wiring, on_device
 from ._inference import Question
 from ._names import Positions
-from ._rows import Cells, Rows
+from ._rows import Cells, Rows, nothing_held
 
 Row = tuple[int, ...]
 
@@ -70,19 +70,23 @@ class Engine(NamedTuple):
 
     def sample(self, key: PRNGKeyArray, shape: Row, rows: Rows | None) -> Array:
         if rows is None:
-            return self._checked(*self._ancestral_sample(seeds(key, shape)), True, lambda _: self.exact)[0]
-        given, shared, count = rows.values, rows.values.ndim == 1 or rows.is_shared, math.prod(shape)
-        if given.ndim == 1 and self.graph.size <= min(SMALL, count) and not len(self.exact):
+            draws, code = self._ancestral_sample(
+                *nothing_held(shape, self.parameters.variances.dtype), seeds(key, shape)
+            )
+            return self._checked(draws, code, True, lambda _: self.exact)[0]
+        batch, count, is_noisy = rows.values.shape[:-1], math.prod(shape), not len(self.exact)
+        if is_noisy and not batch and self.graph.size <= min(SMALL, count):
             return reshaped(self._dense_sample(key, count, rows), (*shape, self.graph.size))
-        tables = (
-            (jnp if is_traced(given) else np).broadcast_to(given, shape + given.shape),
-            seeds(key, shape + given.shape[:-1]),
-        )
-        if not len(self.exact) and rows.is_ancestral(self.graph.parents, self.graph.children):
-            draws, code = self._ancestral_sample(*tables)
+        own_seeds, shared = seeds(key, shape + batch), not batch or rows.is_shared
+        if is_noisy and (held := rows.ancestral(self.graph.parents, self.graph.children)) is not None:
+            draws, code = self._ancestral_sample(held, rows.for_draws(shape, held), own_seeds)
         else:
             (draws, code), _ = inference.posterior_sample(
-                self._model(rows), *tables, cells=self._cells(rows, shared), shared=shared
+                self._model(rows),
+                rows.for_draws(shape),
+                own_seeds,
+                cells=self._cells(rows, shared),
+                shared=shared,
             )
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
             code = np.asarray(code).max(tuple(range(len(shape))), initial=0)
@@ -112,8 +116,8 @@ class Engine(NamedTuple):
         )
         return Moments(mean, *matrices), status
 
-    def _ancestral_sample(self, *tables: Any) -> tuple[Array, Code]:
-        model = self.parameters, self.graph.edges, self.graph.generations
+    def _ancestral_sample(self, held: Nodes, *tables: Any) -> tuple[Array, Code]:
+        model = self.parameters, self.graph.edges, self.graph.generations, held
         return inference.sample(model, *tables, cells=self.graph.size)[0]
 
     def _dense_sample(self, key: PRNGKeyArray, count: int, row: Rows) -> Array:

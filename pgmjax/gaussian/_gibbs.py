@@ -25,7 +25,7 @@ from ._bounds import Bounds
 from ._elimination.factors import PerNode
 from ._equations import Parameters, noise
 from ._faults import Code, Fault, worst
-from ._forward import Generations, draw
+from ._forward import Generations, Held, draw
 from ._graph import Edges, Graph, on_device
 from ._posterior import usable
 
@@ -89,7 +89,7 @@ def _gibbs(
     bounds = Bounds(*(jnp.where(code > 0, 0, jnp.where(is_exact, parameters.intercepts, x)) for x in bounds))
 
     start_key, key = jax.random.split(key)
-    start = draw(parameters, edges, generations, seeds(start_key, (chains,)).T, bounds.points)
+    start = draw(parameters, edges, generations, seeds(start_key, (chains,)).T, Held.of(bounds))
     start = jnp.clip(start, bounds.low[:, None], bounds.high[:, None])
     scale = jnp.where(is_exact, 0, lax.rsqrt(parameters.variances))
     sampler = _Sampler(parameters, edges, turns, bounds, scale, truncates)

@@ -19,7 +19,7 @@ from ._elimination.factors import PerNode
 from ._elimination.steps import Stored
 from ._equations import Parameters, from_children
 from ._faults import Code, Fault, overflows, unusable, worst, worst_in_rows
-from ._forward import Generations, draw, shocks, weighted_draw
+from ._forward import Generations, Held, draw, shocks, weighted_draw
 from ._graph import Edges, Wiring
 from ._posterior import Pattern, usable
 
@@ -101,17 +101,25 @@ def complete_log_prob(
 
 @compiled(wide=False)
 def sample(
-    parameters: Parameters, edges: Edges, generations: Generations, *tables: Array, precision: jnp.finfo
+    parameters: Parameters,
+    edges: Edges,
+    generations: Generations,
+    held: Int[Array, " held"],
+    values: Float[Array, "*batch held"],
+    seeds: Seeds,
+    *,
+    precision: jnp.finfo,
 ) -> tuple[Rows, Code]:
-    """From seeds, and perhaps rows before them, in which every parent of an observed node is observed."""
+    """Every parent of a node that is `held` at its `values` is held too."""
 
-    def each(*columns: Array) -> tuple[PerNode, Code]:
-        *held, seeds = columns
-        draws = draw(parameters, edges, generations, seeds, *held)
-        found = {Fault.infinite: jnp.isinf(held[0])} if held else {}
-        return draws, worst(found | {Fault.overflow: overflows(precision, draws)})
+    def each(values: Float[Array, "held lanes"], seeds: UInt32[Array, "2 lanes"]) -> tuple[PerNode, Code]:
+        draws = draw(parameters, edges, generations, seeds, Held.at(held, values, len(parameters.variances)))
+        return draws, jnp.maximum(
+            worst({Fault.overflow: overflows(precision, draws)}),
+            worst({Fault.infinite: jnp.isinf(values)}, held),
+        )
 
-    return by_lanes(each, 4 * len(parameters.variances), *tables)
+    return by_lanes(each, 4 * len(parameters.variances), values, seeds)
 
 
 @compiled(wide=False)

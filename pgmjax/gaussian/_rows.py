@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import eval_context
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._errors import InputError
 from .._xla import is_traced
@@ -34,12 +35,21 @@ class Rows(Module):
         is_many = self.values.size >= FEWEST_TO_SHARE * self.values.shape[-1]
         return self.pattern in ("complete", "shared") and is_many
 
-    def is_ancestral(self, parents: np.ndarray, children: np.ndarray) -> bool:
-        """Whether all rows are known to observe the same nodes, and with each its parents."""
+    def ancestral(self, parents: np.ndarray, children: np.ndarray) -> Int[np.ndarray, " observed"] | None:
+        """The observed nodes, if all rows are known to observe the same ones, and with each its parents."""
         if self.pattern not in ("complete", "shared"):
-            return False
+            return None
         is_missing = np.isnan(np.asarray(self.values[(0,) * (self.values.ndim - 1)]))
-        return not (is_missing[parents] & ~is_missing[children]).any()
+        return (
+            None
+            if (is_missing[parents] & ~is_missing[children]).any()
+            else np.flatnonzero(~is_missing).astype(np.int32)
+        )
+
+    def for_draws(self, shape: tuple[int, ...], nodes: np.ndarray | slice = slice(None)) -> Cells:
+        """Some columns, repeated for each draw."""
+        values = self.values[..., nodes]
+        return (jnp if is_traced(values) else np).broadcast_to(values, shape + values.shape)
 
     @property
     def observable(self) -> Bool[np.ndarray, " nodes"]:
@@ -77,6 +87,11 @@ def as_rows(names: Names, table: Table, dtype: np.dtype, rounding: float = 0.0) 
             values = in_type(np.asarray(values) if jax.default_backend() == "cpu" else values, dtype)
             pattern = _pattern(values.reshape(-1, len(names)))
     return Rows._assembled(values=values, pattern=pattern, columns=has_column.tobytes(), rounding=rounding)
+
+
+def nothing_held(shape: tuple[int, ...], dtype: np.dtype) -> tuple[Int[np.ndarray, "0"], Cells]:
+    """No nodes, and their values in each draw."""
+    return np.zeros(0, np.int32), np.zeros((*shape, 0), dtype)
 
 
 def _pattern(rows: Cells) -> Pattern:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._random import Seeds, stream
 from .._xla import take
@@ -13,6 +13,7 @@ from ..gaussian._batches import by_lanes
 from ..gaussian._bounds import Bounds
 from ..gaussian._elimination.factors import PerNode
 from ..gaussian._faults import Code, Fault, overflows, worst
+from ..gaussian._forward import Held
 from ._inference import Links, Rows, compiled
 from ._structure import Lookup
 from ._tables import Given, Tables, as_values, cumulative, draw_states, positions_of
@@ -38,36 +39,43 @@ def _draw(
     most_states: int,
     precision: jnp.finfo,
     seeds: Seeds,
-    held: PerNode,
+    held: Held,
 ) -> _Draw:
     lookup, discrete, continuous = ancestry
-    (known, code), held = positions_of(lookup, held), take(held, lookup.continuous)
+    known, code = positions_of(lookup, held.values)
+    held = Held(take(held.nodes, lookup.continuous), take(held.values, lookup.continuous))
     positions = draw_states(sums, lookup, discrete, stream(seeds, 1), known, most_states)
     given = Given(tables, lookup, positions)
     values = forward.draw(given.parameters, lookup.edges, continuous, seeds, held)
-    found = {Fault.overflow: overflows(precision, values), Fault.infinite: jnp.isinf(held)}
+    found = {Fault.overflow: overflows(precision, values), Fault.infinite: jnp.isinf(held.values)}
     logs, is_possible = given.probability(known >= 0)
     return _Draw(
         as_values(lookup, positions, values),
         jnp.where(is_possible > 0, logs, -jnp.inf),
-        forward.log_density(given.parameters, lookup.edges, values, ~jnp.isnan(held)),
+        forward.log_density(given.parameters, lookup.edges, values, held.nodes),
         jnp.maximum(code, worst(found)),
     )
 
 
 @compiled("most_states", wide=False)
 def sample(
-    tables: Tables, ancestry: Ancestry, *columns: Array, most_states: int, precision: jnp.finfo
+    tables: Tables,
+    ancestry: Ancestry,
+    held: Int[Array, " held"],
+    values: Array,
+    seeds: Array,
+    *,
+    most_states: int,
+    precision: jnp.finfo,
 ) -> tuple[Rows, Code]:
-    """From seeds, and perhaps rows before them, in which every parent of an observed node is observed."""
+    """Every parent of a node that is `held` at its `values` is held too."""
     draw = partial(_draw, tables, ancestry, cumulative(tables, ancestry.lookup), most_states, precision)
-    nothing = jnp.full((len(ancestry.lookup.place), 1), jnp.nan, tables.variances.dtype)
 
-    def each(*columns: Array) -> tuple[PerNode, Code]:
-        values, of_states, _, code = draw(columns[-1], columns[0] if len(columns) > 1 else nothing)
+    def each(values: Float[Array, "held lanes"], seeds: Seeds) -> tuple[PerNode, Code]:
+        values, of_states, _, code = draw(seeds, Held.at(held, values, len(ancestry.lookup.place)))
         return values, jnp.maximum(code, worst({Fault.impossible: jnp.isneginf(of_states)[None]}))
 
-    return by_lanes(each, Links(ancestry.lookup, None).entries, *columns)
+    return by_lanes(each, Links(ancestry.lookup, None).entries, values, seeds)
 
 
 @compiled("most_states", wide=False)
@@ -83,7 +91,7 @@ def weighted_sample(
     draw = partial(_draw, tables, ancestry, cumulative(tables, ancestry.lookup), most_states, precision)
 
     def each(seeds: Seeds) -> tuple[tuple[PerNode, Array], Code]:
-        values, of_states, of_values, code = draw(seeds, bounds.points)
+        values, of_states, of_values, code = draw(seeds, Held.of(bounds))
         return (values, jnp.where(bounds.hold(values), of_states + of_values, -jnp.inf)), code
 
     answer, codes = by_lanes(each, Links(ancestry.lookup, None).entries, seeds)

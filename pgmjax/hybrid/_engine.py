@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
@@ -15,7 +14,7 @@ from ..gaussian._approximate import verdict
 from ..gaussian._bounds import Observations, as_bounds
 from ..gaussian._faults import Code, Fault, checked
 from ..gaussian._names import Positions
-from ..gaussian._rows import Cells, Table
+from ..gaussian._rows import Cells, Table, nothing_held
 from ..gaussian._weighted import pick
 from . import _ancestral as ancestral
 from . import _inference as inference
@@ -52,14 +51,18 @@ class Engine(NamedTuple):
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...], table: Table | None) -> Array:
         if table is None:
-            return self._checked(self._ancestral(ancestral.sample, seeds(key, shape)), True)[0]
+            held, values = nothing_held(shape, self._dtype)
+            return self._checked(self._ancestral(ancestral.sample, held, values, seeds(key, shape)), True)[0]
         rows, whole = as_plain_rows(self.structure, table, self._dtype), self.structure.whole
-        given = (jnp if is_traced(rows.values) else np).broadcast_to(rows.values, shape + rows.values.shape)
-        if rows.is_ancestral(whole.parents, whole.children):
-            draws, code = self._ancestral(ancestral.sample, given, seeds(key, given.shape[:-1]))
+        own_seeds = seeds(key, shape + rows.values.shape[:-1])
+        if (held := rows.ancestral(whole.parents, whole.children)) is not None:
+            draws, code = self._ancestral(ancestral.sample, held, rows.for_draws(shape, held), own_seeds)
         else:
-            first, second = jax.random.split(key)
-            tables = given, self._states(first, shape, table)[..., None], seeds(second, given.shape[:-1])
+            tables = (
+                rows.for_draws(shape),
+                self._states(jax.random.fold_in(key, 1), shape, table)[..., None],
+                own_seeds,
+            )
             model = self.tables, self._links(False)
             (draws, code), _ = inference.posterior_sample(model, *tables, cells=self._cells(1))
         if not is_traced(code):  # so that an error names the row of the evidence, and not the draw
@@ -71,9 +74,7 @@ class Engine(NamedTuple):
     ) -> HybridDraws:
         check_count(count, "the number of draws")
         bounds, _ = as_bounds(self.structure.names, as_observations(self.structure, evidence), self._dtype)
-        (draws, log_weights), codes = self._ancestral(
-            ancestral.weighted_sample, seeds(key, (count,)), model=(bounds,)
-        )
+        (draws, log_weights), codes = self._ancestral(ancestral.weighted_sample, bounds, seeds(key, (count,)))
         (draws, log_weights), status = self._checked(
             ((draws, log_weights), verdict(codes, log_weights)), throw
         )
@@ -115,11 +116,11 @@ class Engine(NamedTuple):
         result, _ = inference.state_weights(model, values, cells=self._cells(count), count=count)
         return pick(key, self._checked(result, True)[0], shape)
 
-    def _ancestral(self, function: Any, *tables: Any, model: tuple[Any, ...] = ()) -> tuple[Any, Code]:
+    def _ancestral(self, function: Any, evidence: Any, *tables: Any) -> tuple[Any, Code]:
         structure = self.structure
         ancestry = Ancestry(structure.lookup, structure.discrete_generations, structure.graph.generations)
         options = {"cells": len(structure.names), "most_states": int(structure.sizes.max())}
-        return function((self.tables, ancestry, *model), *tables, **options)[0]
+        return function((self.tables, ancestry, evidence), *tables, **options)[0]
 
     def _checked(self, result: tuple[Any, Code], throw: bool) -> tuple[Any, Code | None]:
         def describe(fault: Fault, node: int, _: tuple[int, ...]) -> str:
