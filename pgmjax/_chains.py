@@ -18,6 +18,9 @@ from ._shapes import check_count
 from ._status import Status
 from ._xla import is_traced
 
+Count = Int[Any, ""]
+
+_NONE = np.int32(0)
 BATCHES = 4
 """A window of warm-up is this many batches of sweeps. Each window is twice as long as the last."""
 SHORTEST_BATCH = 4
@@ -106,9 +109,9 @@ class Settings:
 
 
 class Kernel(NamedTuple):
-    sweep: Callable[
-        [Any, Seeds, Array, Bool[Array, ""]], Any
-    ]  # of a state, seeds, its number, and if to tune
+    """`sweep` takes a state, seeds, its own number and whether to tune, and returns the next state."""
+
+    sweep: Callable[[Any, Seeds, Array, Bool[Array, ""]], Any]
     values: Callable[[Any], Float[Array, "n chains"]]
     is_held: Bool[Array, " n"]
 
@@ -117,9 +120,8 @@ def run_chains(
     kernel: Kernel, state: Any, key: PRNGKeyArray, length: int, max_sweeps: Array, dtype: DTypeLike
 ) -> tuple[Chains, Int[Array, ""]]:
     """Also the slowest variable. The first sweep must scatter the chains, or they would agree too soon."""
-    size, chains = kernel.values(state).shape
+    size, chains = (first := kernel.values(state)).shape
     own_seeds = seeds(key, (chains,)).T
-    first = kernel.values(state)
     zeros = jnp.zeros((size + 2, chains), first.dtype)
 
     # One loop serves both phases, so that the sweep is compiled once.
@@ -131,17 +133,14 @@ def run_chains(
     def batch(run: _Run) -> _Run:
         end = run.sweeps + jnp.where(run.thinning > 0, run.thinning, run.batch_length)
         state, sums, squares = lax.fori_loop(run.sweeps, end, partial(sweep, run), (run.state, zeros, zeros))
-        values, window = (
-            kernel.values(state),
-            run.window.plus(sums / run.batch_length, squares / run.batch_length),
-        )
+        values, window = kernel.values(state), run.window.plus(sums, squares, run.batch_length)
         draws = lax.dynamic_update_index_in_dim(run.draws, values.T.astype(dtype), run.kept, 1)
         run = run._replace(state=state, sweeps=end, draws=draws, kept=run.kept + (run.thinning > 0))
         return _reviewed(run._replace(window=window), values, kernel.is_held, max_sweeps)
 
-    zero, draws = jnp.int32(0), jnp.zeros((chains, length, size), dtype)
-    window = _Window.at(first, first[:, 0], 0 * first[:, 0])
-    run = _Run(state, zero, zero + SHORTEST_BATCH, window, zero, zero, zero, zero, draws, zero)
+    run = _Run(
+        state, _Window.at(first, first[:, 0], 0 * first[:, 0]), jnp.zeros((chains, length, size), dtype)
+    )
     run = lax.while_loop(lambda run: run.kept < length, batch, run)
     return Chains(run.draws, run.warm_up, run.thinning, run.status), run.slowest
 
@@ -176,11 +175,12 @@ class _Window(NamedTuple):
         overall = jnp.stack([scores.sum(0), (scores**2).sum(0)]) / max(len(values), 1)
         return jnp.concatenate([values, overall]) - self.centre[:, None]
 
-    def plus(self, means: Float[Array, "n+2 chains"], squares: Float[Array, "n+2 chains"]) -> "_Window":
+    def plus(self, sums: Array, squares: Array, sweeps: Int[Array, ""]) -> "_Window":
+        means = sums / sweeps
         return self._replace(
             means=self.means + means.mean(1),
             squared_means=self.squared_means + (means**2).mean(1),
-            squares=self.squares + squares.mean(1),
+            squares=self.squares + squares.mean(1) / sweeps,
             batches=self.batches + 1,
         )
 
@@ -196,15 +196,15 @@ class _Window(NamedTuple):
 
 class _Run(NamedTuple):
     state: Any
-    sweeps: Int[Array, ""]
-    batch_length: Int[Array, ""]
     window: _Window
-    warm_up: Int[Array, ""]
-    thinning: Int[Array, ""]  # 0 during the warm-up
-    status: Int[Array, ""]
-    slowest: Int[Array, ""]
     draws: Float[Array, "chains length n"]
-    kept: Int[Array, ""]
+    kept: Count = _NONE
+    sweeps: Count = _NONE
+    batch_length: Count = _NONE + SHORTEST_BATCH
+    warm_up: Count = _NONE
+    thinning: Count = _NONE  # 0 during the warm-up
+    status: Count = _NONE
+    slowest: Count = _NONE
 
 
 def _reviewed(run: _Run, values: Float[Array, "n chains"], is_held: Array, max_sweeps: Array) -> _Run:

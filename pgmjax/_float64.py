@@ -111,6 +111,7 @@ def _lower(context: Any, *arguments: Any, jaxpr: ClosedJaxpr) -> Any:
 
 _call = Primitive("in_float64")
 _call.multiple_results = True
+_call.is_high = lambda *_, **__: False  # its own lowering expands any high-level primitives inside it
 _call.def_impl(_run)
 _call.def_abstract_eval(lambda *_, jaxpr: jaxpr.out_avals)
 ad.primitive_jvps[_call] = _jvp

@@ -11,7 +11,7 @@ from .gaussian._learnable import NetworkFrom
 from .gaussian._network import GaussianNetwork
 from .hinge._learnable import WeightsFrom
 from .hinge._mrf import HingeMRF
-from .hybrid._learnable import HybridFrom
+from .hybrid._learnable import HybridFrom, Learned
 from .hybrid._network import HybridNetwork
 from .lifted._learnable import LiftedFrom
 from .lifted._model import LiftedModel
@@ -38,7 +38,7 @@ def partition(model: PyTree, *, learn: Learn = None) -> tuple[PyTree, PyTree]:
         if isinstance(node, GaussianNetwork):
             return NetworkFrom.of(node, learn)
         if isinstance(node, HybridNetwork):
-            return HybridFrom.of(node, learn)
+            return HybridFrom.of(node, Learned.of(node.structure, learn))
         if isinstance(node, LiftedModel):
             return LiftedFrom.of(node, learn)
         return None if eqx.is_inexact_array(node) else node

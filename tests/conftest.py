@@ -1,4 +1,6 @@
+import gc
 import itertools
+import os
 
 import jax
 import pytest
@@ -6,6 +8,12 @@ import pytest
 from pgmjax.cli import main
 
 _TESTS_RUN = itertools.count(1)
+
+gc.set_threshold(200_000, 50, 100)  # tracing makes many objects and little garbage
+if jax.__version_info__ < (0, 11):
+    # These compile in half the time. The run on the newest JAX, and the benchmarks, use its defaults.
+    quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", quick)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -61,11 +61,9 @@ class Approximate(NamedTuple):
             (draws, probability), code = jax.block_until_ready(result)
 
         def describe(fault: Fault, node: int, _: tuple[int, ...]) -> str:
-            return (
-                f" (a share of {probability:.2g})"
-                if fault == Fault.too_rare
-                else self.graph.names.describe([node])
-            )
+            if fault == Fault.too_rare:
+                return f" (a share of {probability:.2g})"
+            return self.graph.names.describe([node])
 
         draws, status = checked(draws, code, throw, describe)
         return Accepted(draws, probability, status)

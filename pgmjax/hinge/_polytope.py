@@ -18,7 +18,7 @@ TIGHT = 1e-6
 FASTEST, LEEWAY = 1e5, 1e-5
 """A constraint that others imply, but for its rounding, must neither open up room nor block all moves."""
 FORGIVEN = 1e-4
-"""Hard rules may be broken by this much in all, as by rounded observations, and still count as feasible."""
+"""Hard rules may be broken by this much, as by rounded observations, and still count as feasible."""
 
 
 class Infeasible(Exception):

@@ -1,7 +1,7 @@
 """A hybrid network's tables as unconstrained parameters."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -25,19 +25,23 @@ class TableChanges(Changes):
     probabilities: Float[Array, " probabilities"]
 
 
-def chosen_in(structure: Structure, learn: Learn) -> tuple[Chosen, Bool[np.ndarray, " discrete"]]:
-    """The continuous nodes and edges to learn, and the discrete nodes, each in all its cases."""
-    learn = dict.fromkeys(Tables._fields, True) if learn is None else learn
-    if not isinstance(learn, Mapping) or learn.keys() - set(Tables._fields):
-        raise InputError(
-            'a HybridNetwork learns "intercepts", "coefficients", "variances" and "probabilities", '
-            f'as in learn={{"probabilities": ["A"], "variances": True}}; found {learn!r}'
-        )
-    continuous = {kind: choice for kind, choice in learn.items() if kind != "probabilities"}
-    discrete = Names(structure.names.at(structure.discrete))
-    return Chosen.of(structure.graph, continuous), mask_of(
-        discrete, "probabilities", learn.get("probabilities", False)
-    )
+class Learned(NamedTuple):
+    """The nodes and edges to learn, each in all its cases."""
+
+    continuous: Chosen
+    discrete: Bool[np.ndarray, " discrete"]
+
+    @classmethod
+    def of(cls, structure: Structure, learn: Learn) -> Self:
+        learn = dict.fromkeys(Tables._fields, True) if learn is None else learn
+        if not isinstance(learn, Mapping) or learn.keys() - set(Tables._fields):
+            raise InputError(
+                'a HybridNetwork learns "intercepts", "coefficients", "variances" and "probabilities", '
+                f'as in learn={{"probabilities": ["A"], "variances": True}}; found {learn!r}'
+            )
+        continuous = {kind: choice for kind, choice in learn.items() if kind != "probabilities"}
+        names, choice = Names(structure.names.at(structure.discrete)), learn.get("probabilities", False)
+        return cls(Chosen.of(structure.graph, continuous), mask_of(names, "probabilities", choice))
 
 
 class HybridFrom(Fixed):
@@ -49,12 +53,12 @@ class HybridFrom(Fixed):
     def of(
         cls,
         network: HybridNetwork,
-        learn: Learn,
+        learned: Learned,
         units: Units | None = None,
         pooled: np.ndarray | None = None,
     ) -> Self:
         """The `pooled` cases stay fixed."""
-        structure, (continuous, discrete) = network.structure, chosen_in(network.structure, learn)
+        structure, (continuous, discrete) = network.structure, learned
         cases = structure.continuous_cases
         counts = cases, cases[structure.graph.children], cases, structure.discrete_cases * structure.sizes
         is_own = np.ones(cases.sum(), bool) if pooled is None else ~pooled
