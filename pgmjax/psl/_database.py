@@ -80,7 +80,8 @@ class Database:
         tables = {}
         for listing in self.listings.values():
             query = f"SELECT {listing.columns}, value, target FROM {listing.table}"
-            tables[listing.table] = self.connection.execute(query).fetchnumpy()
+            columns = self.connection.execute(query).fetchnumpy().items()
+            tables[listing.table] = {name: _compact(np.asarray(column)) for name, column in columns}
         listings = {key: replace(x, predicate=x.predicate.without_data) for key, x in self.listings.items()}
         return Snapshot(listings, tables, self.target_count, self.input_count)
 
@@ -129,5 +130,15 @@ class Snapshot(NamedTuple):
         database = Database()
         database.listings, (database.target_count, database.input_count) = self.listings, self[2:]
         for name, columns in self.tables.items():
-            database.connection.register(name, columns | {"rowid": np.arange(len(columns["value"]))})
+            whole = {title: np.ascontiguousarray(column) for title, column in columns.items()}
+            database.connection.register(name, whole | {"rowid": np.arange(len(whole["value"]))})
         return database
+
+
+def _compact(column: np.ndarray) -> np.ndarray:
+    """Most values are all 1, most atoms are no target, and most ids fit in 32 bits."""
+    if column.dtype == object or not len(column):
+        return column
+    if (low := column.min()) == (high := column.max()):
+        return np.broadcast_to(low, column.shape)
+    return column.astype(np.int32) if column.dtype == np.int64 and -(2**31) <= low <= high < 2**31 else column
