@@ -96,15 +96,13 @@ def _round(
 ) -> Rounded:
     held = jnp.full_like(state, jnp.nan) if evidence is None else evidence
     if len(mrf.terms.atom):
-        value = _Rounding(
-            *lax.stop_gradient((mrf, clauses.stake, choices, jnp.nan_to_num(state), held))
-        ).best()
+        constants = lax.stop_gradient((mrf, clauses.stake, choices, jnp.nan_to_num(state), held))
+        value = _Rounding(*constants).best()
     else:
         value = jnp.where(jnp.isnan(held), state, held) > 0.5
     score = clauses.total_weight - mrf.energy(value)
-    return Rounded(
-        value, score, jnp.maximum(clauses.total_weight - relaxed.energy * (1 - relaxed.gap), score)
-    )
+    bound = clauses.total_weight - relaxed.energy * (1 - relaxed.gap)
+    return Rounded(value, score, jnp.maximum(bound, score))
 
 
 class _Progress(NamedTuple):
@@ -118,41 +116,35 @@ class _Rounding:
     """It lasts for one trace."""
 
     def __init__(self, mrf: HingeMRF, stake: Array, choices: Choices, state: State, held: State):
-        self.choices, self.size, terms, dtype = choices, len(state), mrf.terms, state.dtype
-        self.is_hard, self.stake = (
-            terms.rule < 0,
-            stake / jnp.maximum(stake.max(initial=0), jnp.finfo(dtype).tiny),
-        )
-        self.order, is_held = choices.target[: self.size], ~jnp.isnan(held)
-        chance = jnp.where(
-            is_held[:, None], held[:, None], 0.5 + TRUST.astype(dtype) * (state[:, None] - 0.5)
-        )
-        chance = jnp.clip(chance, LEAST_CHANCE, 1 - LEAST_CHANCE)
-        logs = jnp.log(
-            jnp.concatenate([1 - chance, chance])
-        )  # that a plain literal fails, then a negated one
-        self.logs = take(logs, jnp.append(self.order, self.order + self.size))
-
-        failing = (
-            take(logs, terms.atom + self.size * (terms.coefficient > 0)) * (terms.coefficient != 0)[:, None]
-        )
-        taken = choices.is_closed[: len(stake)] + terms.total(
-            terms.of_atoms(held == 1) * (terms.coefficient != 0) * 1.0
-        )
-        gain = take(jnp.where(is_held, HELD * (2 * held - 1), TIE_BREAK * (state - 0.5)), self.order)
-        must_pick = jnp.tile(choices.must_pick[:, None], len(TRUST))
-        self.start = _Progress(
-            jnp.where(self.is_hard[:, None], taken[:, None].astype(dtype), terms.total(failing)),
-            jnp.tile(gain[:, None], len(TRUST)),
-            jnp.where(must_pick, -jnp.inf, jnp.finfo(dtype).tiny).astype(dtype),
-            jnp.full(must_pick.shape, self.size, np.int32),
-        )
+        self.terms, self.choices, self.state, self.held = mrf.terms, choices, state, held
+        self.size, self.is_hard, self.order = len(state), mrf.terms.rule < 0, choices.target[: len(state)]
+        self.stake = stake / jnp.maximum(stake.max(), jnp.finfo(state.dtype).tiny)
+        free = 0.5 + TRUST.astype(state.dtype) * (state[:, None] - 0.5)
+        chance = jnp.where(jnp.isnan(held)[:, None], free, held[:, None]).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
+        # The log probability that each plain literal fails, and then each negated one.
+        self.logs_by_target = jnp.log(jnp.concatenate([1 - chance, chance]))
+        self.logs = take(self.logs_by_target, jnp.append(self.order, self.order + self.size))
 
     def best(self) -> Bool[Array, " targets"]:
-        end = lax.fori_loop(jnp.int32(0), self.choices.steps, self._step, self.start)
+        end = lax.fori_loop(jnp.int32(0), self.choices.steps, self._step, self._start())
         lane = (self.stake[:, None] * (end.rows > SATISFIED / 2)).sum(0).argmin()
         is_true = self._is_picked(end.picked, lax.iota(np.int32, self.size))[:, lane]
         return jnp.zeros(self.size, bool).at[self.order].set(is_true)
+
+    def _start(self) -> _Progress:
+        terms, held, dtype = self.terms, self.held, self.state.dtype
+        is_real, literal = terms.coefficient != 0, terms.atom + self.size * (terms.coefficient > 0)
+        fails = terms.total(take(self.logs_by_target, literal) * is_real[:, None])
+        taken = terms.total((terms.of_atoms(held == 1) & is_real).astype(dtype))
+        taken += self.choices.is_closed[: len(taken)]
+        gain = jnp.where(jnp.isnan(held), TIE_BREAK * (self.state - 0.5), HELD * (2 * held - 1))
+        must_pick = jnp.tile(self.choices.must_pick[:, None], len(TRUST))
+        return _Progress(
+            rows=jnp.where(self.is_hard[:, None], taken[:, None], fails),
+            gain=jnp.tile(take(gain, self.order)[:, None], len(TRUST)),
+            best_gain=jnp.where(must_pick, -jnp.inf, jnp.finfo(dtype).tiny).astype(dtype),
+            picked=jnp.full(must_pick.shape, self.size, np.int32),
+        )
 
     def _step(self, step: Array, now: _Progress) -> _Progress:
         members, literals = self.choices.members, self.choices.literals
@@ -167,18 +159,16 @@ class _Rounding:
 
         best_gain = members.fold(step, greatest, now.best_gain)
         picked = members.fold(step, first_greatest, now.picked)
-        return _Progress(
-            literals.fold(step, partial(self._settle, picked), now.rows), gain, best_gain, picked
-        )
+        rows = literals.fold(step, partial(self._settle, picked), now.rows)
+        return _Progress(rows, gain, best_gain, picked)
 
     def _weigh(self, rows: PerTerm, gain: PerTarget, target: Array, row: Array, sign: Array) -> PerTarget:
         now = take(rows, row)
         at_risk = take(self.stake, row)[:, None] * jnp.exp(now - self._log_fails(target, sign))
         of_clause = -jnp.sign(sign) * HEEDS_CLAUSES.astype(gain.dtype) * at_risk
         of_constraint = EXCLUDED * ((now > 0) & (sign != 0)).astype(gain.dtype)
-        return scatter_add(
-            gain, target, jnp.where(take(self.is_hard, row)[:, None], of_constraint, of_clause)
-        )
+        change = jnp.where(take(self.is_hard, row)[:, None], of_constraint, of_clause)
+        return scatter_add(gain, target, change)
 
     def _settle(self, picked: Array, rows: PerTerm, target: Array, row: Array, sign: Array) -> PerTerm:
         is_true = self._is_picked(picked, target)
