@@ -92,7 +92,14 @@ def _begin(objective: Objective, optimizer: optax.GradientTransformation, params
         raise InputError(f"`loss` must return one number; found shape {np.shape(value)}")
     solutions = jax.tree.map(lambda leaf: np.full(leaf.shape, Status.invalid_input, leaf.dtype), shapes)
     unit = np.array(1 if objective.is_likelihood else np.nan, value.dtype)
-    return _Training(params, eqx.filter_jit(optimizer.init)(params), solutions, unit)
+    return _Training(params, _first_state(optimizer, params), solutions, unit)
+
+
+@eqx.filter_jit
+def _first_state(optimizer: optax.GradientTransformation, params: PyTree) -> optax.OptState:
+    """L-BFGS starts with weak types, which would make the second step compile again."""
+    state = optimizer.init(params)
+    return jax.tree.map(lambda x: x.astype(x.dtype) if getattr(x, "weak_type", False) else x, state)
 
 
 @eqx.filter_jit
